@@ -1,0 +1,3 @@
+from unimtd_jax.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The `unimtd` command: a thin module per subcommand."""

@@ -1,0 +1,66 @@
+"""Finds the subcommand, parses its flags, and turns bad input into one line on stderr.
+
+A command's module imports nothing heavy until it runs, so that `--help` is instant.
+"""
+
+import importlib
+import sys
+import textwrap
+from collections.abc import Sequence
+
+from absl import flags
+
+from unimtd_jax.errors import InputError, unknown_name
+
+COMMANDS = {
+    "demo": "complete simulated plays with shipped weights, and draw one",
+    "complete": "fill gaps, recover hidden agents and forecast",
+    "filter": "clean noisy tracks causally, in a file or a live stream",
+    "train": "train or fine-tune a model; the same command again resumes",
+    "evaluate": "score a model beside interpolation",
+    "prepare": "turn provider downloads into a training corpus",
+    "plot": "draw tracks as a picture or an animation",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    try:
+        if name in ("--help", "-h", "help"):
+            listing = "\n".join(f"  {command:9} {job}" for command, job in COMMANDS.items())
+            print(f"usage: unimtd COMMAND [FLAGS]\n\n{listing}\n\nSee also: unimtd COMMAND --help")
+        elif name == "--version":
+            from unimtd_jax import __version__
+
+            print(__version__)
+        else:
+            _run(name, arguments)
+    except (InputError, flags.Error, OSError) as error:
+        print(f"unimtd: {' '.join(str(error).split())}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _run(name: str, arguments: list[str]) -> None:
+    if name not in COMMANDS:
+        raise unknown_name("command", name, COMMANDS)
+    command = importlib.import_module(f"unimtd_jax.cli.{name}")
+    values = flags.FlagValues()
+    command.define(values)
+    if {"--help", "-h"} & set(arguments):
+        print(command.__doc__, "Flags (--flagfile=FILE reads more, one a line):", sep="\n")
+        for flag in (values[each] for each in values):
+            default = "" if flag.default in (None, False, []) else f" Default: {flag.default_unparsed}."
+            line = f"  --{flag.name:22} {flag.help}{default}"
+            print(textwrap.fill(line, 100, subsequent_indent=" " * 27))
+        return
+    try:
+        inputs = values([name, *arguments])[1:]
+    except flags.UnrecognizedFlagError as error:
+        short = {each.rpartition(".")[2]: each for each in values}
+        if error.flagname in short:
+            raise InputError(f"There is no flag '{error.flagname}'. Did you mean '{short[error.flagname]}'?") from error
+        raise unknown_name("flag", error.flagname, values) from error
+    command.run(values, inputs)

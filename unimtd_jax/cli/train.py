@@ -1,0 +1,71 @@
+"""usage: unimtd train --data=PATH --workdir=DIR [--preset=NAME] [--init=NAME_OR_DIR] [--steps=N]
+
+Trains or fine-tunes a model. The same command again resumes. DIR then works as a --checkpoint.
+
+  unimtd train --data=simulated_sport --workdir=run --preset=tiny
+  unimtd train --data=match.csv --workdir=tuned --init=general
+"""
+
+import sys
+from pathlib import Path
+
+from absl import flags
+
+from unimtd_jax import config as configs
+from unimtd_jax.cli import common
+from unimtd_jax.errors import InputError
+
+_FINE_TUNING = {"steps": 1000, "save_every": 200, "learning_rate": 5e-4, "batch_size": 32}
+# Fine-tuning is for data like these, so what stood in for unknown data is turned off.
+_OWN_DATA = {"scenes.shares": (), "scenes.shaky": 0.0, "scenes.slowest": 1.0}
+
+
+def define(values: flags.FlagValues) -> None:
+    common.define(values, "data", tuple, "Corpora, tracking files, folders of them, or simulated_sport.")
+    common.define(values, "workdir", str, "The folder for checkpoints, logs and the model.")
+    common.define(values, "preset", str, f"One of {', '.join(configs.PRESETS)}.")
+    common.define(values, "init", str, "A model to fine-tune: a shipped name or a training folder.")
+    common.define(values, "stop_at", int, "Save and stop at this step, to resume later.")
+    for name, (default, metadata) in configs.fields(configs.Config()).items():
+        common.define(values, name, type(default), metadata["doc"])
+    common.define_reading(values)
+    common.define_hosts(values)
+
+
+def run(values: flags.FlagValues, inputs: list[str]) -> None:
+    common.expect_inputs(inputs, 0)
+    workdir = Path(common.required(values, "workdir"))
+    changes = {
+        name: common.numbers(name, value) if isinstance(value, list) else value
+        for name in configs.flatten(configs.Config())
+        if (value := values[name].value) is not None
+    }
+    config = configs.preset(values.preset or "default", changes)
+    common.join_hosts(values)
+
+    from unimtd_jax import compilation, weights
+    from unimtd_jax.data.sources import load_sources
+    from unimtd_jax.training import loop
+    from unimtd_jax.training.task import Task
+
+    compilation.use_cache()
+    init = weights.load(values.init) if values.init else None
+    if init and not values.preset:
+        config = configs.override(init[0].config, _FINE_TUNING | _OWN_DATA | changes)
+    if init and init[0].config.task != config.task:
+        raise InputError(f"--init is a model for `{init[0].config.task}`, and the preset is not.")
+    task: Task
+    if config.task == "filter":
+        from unimtd_jax.training.filtering import FilterTask
+
+        task = FilterTask(config, load_sources(values.data or [], common.read_options(values)), init)
+    else:
+        from unimtd_jax.training.completion import CompletionTask
+
+        sources = load_sources(common.required(values, "data"), common.read_options(values))
+        task = CompletionTask(config, sources, init)
+    step = int(loop.train(task, workdir, values.stop_at).step)
+    rest = "" if step >= config.steps else " The same command resumes."
+    print(f"Saved step {step} of {config.steps} in {workdir}.{rest}", file=sys.stderr)
+    if step < min(config.steps, values.stop_at or config.steps):
+        raise KeyboardInterrupt  # A signal stopped it, so a script must not carry on as if done.

@@ -1,0 +1,1 @@
+"""Masks, corpora, simulators and file formats."""

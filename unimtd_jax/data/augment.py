@@ -1,0 +1,75 @@
+"""Random changes to whole scenes, on the device, before they are masked."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from unimtd_jax.config import Court, SceneConfig
+from unimtd_jax.scene import FIRST_TEAM, NO_TEAM, SECOND_TEAM, Scene
+
+Positions = Float[Array, "batch time agents 2"]
+
+
+def augment(key: PRNGKeyArray, scene: Scene, config: SceneConfig, court: Court | None) -> Scene:
+    stretch_key, mirror_key, displace_key, shake_key, anywhere_key = jax.random.split(key, 5)
+    batch, _, agents, _ = scene.xy.shape
+    xy = scene.xy
+    if config.stretch:
+        centre = _mean(xy, scene.observed)
+        factor = jnp.exp(config.stretch * jax.random.uniform(stretch_key, (batch, 1, 1, 2), minval=-1))
+        xy = centre + (xy - centre) * factor
+    if court is None:
+        xy *= jax.random.rademacher(mirror_key, (batch, 1, 1, 2), float)
+    if court and court.identities and config.displace:
+        # Without this, a network recognises each training formation and recalls it.
+        xy += config.displace * court.spread * jax.random.normal(displace_key, (batch, 1, agents, 2)) / 2**0.5
+    if config.shaky:
+        xy = _shake(shake_key, xy, scene.observed, config.shaky)
+    scene = dataclasses.replace(scene, xy=xy)
+    return scene if court else _from_anywhere(anywhere_key, scene)
+
+
+def _mean(values: Array, where: Array) -> Array:
+    total = (values * where[..., None]).sum((1, 2), keepdims=True)
+    return total / jnp.maximum(where.sum((1, 2)), 1)[:, None, None, None]
+
+
+def _shake(key: PRNGKeyArray, xy: Positions, known: Array, share: float) -> Positions:
+    """A camera that pans, zooms and bobs; and, apart from that, a tracker's jitter."""
+    draw_key, path_key, noise_key = jax.random.split(key, 3)
+    batch, frames, *_ = xy.shape
+    steps = jnp.linalg.norm(jnp.diff(xy, axis=1), axis=-1, keepdims=True)
+    pace = _mean(steps, known[:, 1:] & known[:, :-1])
+    moves, force, roughness, jitters, level = jax.random.uniform(draw_key, (5, batch, 1, 1, 1))
+    order = np.arange(1, 17)
+    waves = np.cos(np.pi * order[:, None] * np.arange(frames) / frames)
+    spectrum = order ** -(1.3 + 1.5 * roughness[..., 0])
+    path = jnp.einsum("bck,kt->btc", jax.random.normal(path_key, (batch, 3, 16)) * spectrum, waves)
+    path = path[:, :, None] * (moves < share) * 2 * 15**force * pace
+    away = xy - _mean(xy, known)
+    spread = jnp.sqrt(_mean((away**2).sum(-1, keepdims=True), known))
+    zoom = jnp.tanh(0.5 * path[..., 2:] / (spread + 1e-9)) / 2
+    noise = jax.random.normal(noise_key, xy.shape) * (jitters < share) * 0.02 * 40**level * pace
+    return xy + path[..., :2] + zoom * away + noise
+
+
+def _from_anywhere(key: PRNGKeyArray, scene: Scene) -> Scene:
+    """Any heading, and sometimes no teams, no frame rate, few agents or a short recording."""
+    batch, frames, agents, _ = scene.xy.shape
+    heading, teams, rate, short, end, few, kept = jax.random.uniform(key, (7, batch, 1))
+    turned = jax.lax.complex(scene.xy[..., 0], scene.xy[..., 1]) * jnp.exp(2j * jnp.pi * heading[..., None])
+    plays = (scene.team == FIRST_TEAM) | (scene.team == SECOND_TEAM)
+    team = jnp.where(plays & (teams > 0.65), FIRST_TEAM + SECOND_TEAM - scene.team, scene.team)
+    in_time = jnp.arange(frames) < jnp.where(short < 0.2, (0.25 + 0.75 * end) * frames, frames)
+    in_cast = jnp.arange(agents)[::-1] < jnp.where(few < 0.08, 1 + 4 * kept, agents)
+    there = in_time[:, :, None] & in_cast[:, None]
+    return Scene(
+        xy=jnp.stack([turned.real, turned.imag], -1),
+        observed=scene.observed & there,
+        present=scene.present & there,
+        team=jnp.where(teams < 0.3, NO_TEAM, team),
+        fps=jnp.where(rate[:, 0] < 0.25, 0, scene.fps),
+    )

@@ -1,0 +1,172 @@
+"""A corpus: clips end to end, with the scenes to train and test on. See docs/data.md."""
+
+import dataclasses
+import heapq
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from unimtd_jax import files
+from unimtd_jax.data.tracks import Tracks, check_size, checked_fps
+from unimtd_jax.errors import InputError
+from unimtd_jax.scene import NO_TEAM
+
+FORMAT_VERSION = 1
+SCENE_FRAMES = 50
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    xy: Float[np.ndarray, "frames agents 2"]  # NaN where the source has no position.
+    present: Bool[np.ndarray, "frames agents"]
+    clip_start: Int[np.ndarray, " clips"]
+    clip_is_test: Bool[np.ndarray, " clips"]
+    train_start: Int[np.ndarray, " train_scenes"]
+    test_start: Int[np.ndarray, " test_scenes"]
+    test_observed: Bool[np.ndarray, "test_scenes 50 agents"]
+    test_family: Int[np.ndarray, " test_scenes"]
+    team: Int[np.ndarray, " agents"]
+    bounds: Float[np.ndarray, " 4"]  # Least x and y, then greatest.
+    fps: float
+    unit: str
+    identities: bool
+
+    @property
+    def clip_end(self) -> Int[np.ndarray, " clips"]:
+        return np.append(self.clip_start[1:], len(self.xy))
+
+    def clip_of(self, frames: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.clip_start, frames, side="right") - 1
+
+    def held_out(self, share: float) -> Bool[np.ndarray, " train_scenes"]:
+        """Training scenes in the validation clips. Scenes overlap, so whole clips are held out."""
+        clip = self.clip_of(self.train_start)
+        clips = np.unique(clip)
+        count = max(round(share * len(clips)), 1) if len(clips) > 1 else 0
+        chosen = clips[((np.arange(count) + 0.5) * len(clips) / max(count, 1)).astype(int)]
+        return np.isin(clip, chosen)
+
+    def save(self, path: Path) -> None:
+        arrays = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        if self.present.all():
+            del arrays["present"]
+        files.write_arrays(path, arrays | {"format_version": FORMAT_VERSION})
+
+    @classmethod
+    def load(cls, path: Path) -> "Corpus":
+        return cls.from_archive(files.read_arrays(path), path)
+
+    @classmethod
+    def from_archive(cls, arrays: Mapping[str, np.ndarray], path: Path) -> "Corpus":
+        files.check_format_version(path, int(arrays.get("format_version", 1)), FORMAT_VERSION)
+        names = [field.name for field in dataclasses.fields(cls)]
+        if lacking := [name for name in names if name not in arrays and name != "present"]:
+            raise InputError(f"{path} is not a corpus: it lacks {', '.join(lacking)}.")
+        xy = arrays["xy"]
+        if xy.ndim != 3 or xy.shape[2] != 2 or xy.dtype.kind != "f":
+            raise InputError(f"In {path}, xy must be floats of shape [frames, agents, 2].")
+        present = arrays.get("present", np.ones(xy.shape[:2], bool))
+        frames, agents = xy.shape[:2]
+        clips, tests = (arrays[name].size for name in ("clip_start", "test_start"))
+        for name, array, shape, kinds, limit in (
+            ("present", present, (frames, agents), "b", 1),
+            *(
+                (name, arrays[name], *rest)
+                for name, *rest in (
+                    ("clip_start", (clips,), "iu", frames - 1),
+                    ("clip_is_test", (clips,), "b", 1),
+                    ("train_start", (arrays["train_start"].size,), "iu", frames - 1),
+                    ("test_start", (tests,), "iu", frames - SCENE_FRAMES),
+                    ("test_observed", (tests, SCENE_FRAMES, agents), "b", 1),
+                    ("test_family", (tests,), "iu", 4),
+                    ("team", (agents,), "iu", NO_TEAM),
+                    ("bounds", (4,), "iuf", None),
+                    ("identities", (), "b", 1),
+                )
+            ),
+        ):
+            if array.shape != shape or (array.size and array.dtype.kind not in kinds):
+                raise InputError(
+                    f"In {path}, {name} is {array.dtype} of shape {list(array.shape)}, which does "
+                    f"not fit the corpus layout: its shape should be {list(shape)}."
+                )
+            if limit is not None and ((array < 0) | (array > limit)).any():
+                raise InputError(f"In {path}, {name} must lie between 0 and {limit}.")
+        scalars = {
+            "fps": checked_fps(arrays["fps"]),
+            "unit": str(arrays["unit"]),
+            "identities": bool(arrays["identities"]),
+        }
+        known = np.isfinite(xy).all(-1) & present
+        cleaned = {"xy": np.where(known[..., None], xy, np.nan), "present": present}
+        return cls(**{name: arrays.get(name) for name in names} | scalars | cleaned)  # type: ignore[arg-type]
+
+    @classmethod
+    def from_clips(
+        cls,
+        clips: Sequence[Float[np.ndarray, "frames agents 2"]],
+        present: Sequence[Bool[np.ndarray, "frames agents"]],
+        team: np.ndarray,
+        fps: float,
+    ) -> "Corpus":
+        """All for training, with a scene at every frame that shows something."""
+        xy, lengths = np.concatenate(clips), np.array([len(clip) for clip in clips])
+        known = ~np.isnan(xy[..., 0])
+        if not known.any():
+            raise InputError("The data hold no position.")
+        left = np.repeat(np.cumsum(lengths), lengths) - np.arange(len(xy))
+        fits = left >= np.repeat(np.minimum(lengths, SCENE_FRAMES), lengths)
+        seen_so_far = np.append(0, np.cumsum(known.any(1)))
+        ends = np.arange(len(xy)) + np.minimum(left, SCENE_FRAMES)
+        return cls(
+            xy=xy,
+            present=np.concatenate(present),
+            clip_start=np.cumsum(lengths) - lengths,
+            clip_is_test=np.zeros(len(clips), bool),
+            train_start=np.flatnonzero(fits & (seen_so_far[ends] - seen_so_far[:-1] > 2)),
+            test_start=np.zeros(0, int),
+            test_observed=np.zeros((0, SCENE_FRAMES, len(team)), bool),
+            test_family=np.zeros(0, int),
+            team=team,
+            bounds=np.append(xy[known].min(0), xy[known].max(0)),
+            fps=fps,
+            unit="",
+            identities=False,
+        )
+
+    @classmethod
+    def from_tracks(cls, tracks: Tracks, least_clips: int = 1) -> "Corpus":
+        """A clip per scene, cut further if that gives fewer than `least_clips`."""
+        slot, team = _pack(tracks)
+        frames = tracks.scene_frames
+        check_size(frames.sum() * len(team), "As a corpus, these tracks")
+        xy = np.full((frames.sum(), len(team), 2), np.nan)
+        present = np.zeros(xy.shape[:2], bool)
+        row = (np.cumsum(frames) - frames)[tracks.scene[tracks.owner]] + tracks.frame
+        xy[row, slot[tracks.owner]], present[row, slot[tracks.owner]] = tracks.xy, tracks.present
+        longest = max(frames.sum() // least_clips, SCENE_FRAMES)
+        cuts = np.concatenate(
+            [
+                np.linspace(end - count, end, max(count // longest, 1), endpoint=False).astype(int)
+                for count, end in zip(frames, np.cumsum(frames), strict=True)
+                if count
+            ]
+        )[1:]
+        return cls.from_clips(np.split(xy, cuts), np.split(present, cuts), team, tracks.fps)
+
+
+def _pack(tracks: Tracks) -> tuple[np.ndarray, np.ndarray]:
+    """Each track's slot, and each slot's team. No scene has two tracks in one slot."""
+    within_team = np.zeros(len(tracks.team), int)
+    busy: dict[tuple[int, int], list[tuple[int, int]]] = {}
+    for track in np.argsort(tracks.first_frame, kind="stable"):
+        slots = busy.setdefault((tracks.scene[track], tracks.team[track]), [])
+        first = tracks.first_frame[track]
+        slot = heapq.heappop(slots)[1] if slots and slots[0][0] <= first else len(slots)
+        heapq.heappush(slots, (first + tracks.length[track] + SCENE_FRAMES, slot))
+        within_team[track] = slot
+    sizes = np.zeros(NO_TEAM + 1, int)
+    np.maximum.at(sizes, tracks.team, within_team + 1)
+    return (np.cumsum(sizes) - sizes)[tracks.team] + within_team, np.repeat(np.arange(len(sizes)), sizes)

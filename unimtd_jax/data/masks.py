@@ -1,0 +1,90 @@
+"""Mask families, drawn on the device: the benchmark's five, and two like those of real files."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from unimtd_jax.config import FAMILIES
+
+Hidden = Bool[Array, "batch time agents"]
+Positions = Float[Array, "batch time agents 2"]
+
+
+def draw_masks(
+    key: PRNGKeyArray, xy: Positions, known: Hidden, odds: tuple[float, ...]
+) -> tuple[Bool[Array, "batch time agents"], Int[Array, " batch"]]:
+    """What is visible, and each scene's family. Only the camera family looks at `xy`."""
+    family_key, *keys = jax.random.split(key, len(FAMILIES) + 1)
+    family = jax.random.categorical(family_key, jnp.log(jnp.array(odds, float)), shape=(len(xy),))
+    hidden = jnp.zeros_like(known)
+    for index, name in enumerate(FAMILIES):
+        if odds[index]:
+            drawn = _camera(keys[index], xy, known) if name == "camera" else _BLIND[name](keys[index], *known.shape)
+            hidden |= drawn & (family == index)[:, None, None]
+    return ~hidden, family
+
+
+def _time(frames: int) -> Int[Array, "time 1"]:
+    return jnp.arange(frames)[:, None]
+
+
+def _forecast(key: PRNGKeyArray, batch: int, frames: int, agents: int) -> Hidden:
+    tenths = jax.random.randint(key, (batch, 1, agents), 5, 9)
+    return _time(frames) >= tenths * frames // 10
+
+
+def _holes(key: PRNGKeyArray, batch: int, frames: int, agents: int) -> Hidden:
+    count, size, place = jax.random.uniform(key, (3, 6, batch, 1, agents))
+    length = 3 + (4 * size).astype(int)
+    first = (place * (frames - length + 1)).astype(int)
+    used = jnp.arange(6)[:, None, None, None] <= 6 * count[0]
+    return (used & (_time(frames) >= first) & (_time(frames) < first + length)).any(0)
+
+
+def _scatter(key: PRNGKeyArray, batch: int, frames: int, agents: int) -> Hidden:
+    draws = jax.random.uniform(key, (batch, frames + 1, agents))
+    return draws[:, 1:] < 0.5 + 0.3 * draws[:, :1]
+
+
+def _middle(key: PRNGKeyArray, batch: int, frames: int, agents: int) -> Hidden:
+    before, after = jax.random.randint(key, (2, batch, 1, agents), 12, 22) * frames // 50
+    return (_time(frames) >= frames // 2 - before) & (_time(frames) < frames // 2 + after)
+
+
+def _agents(key: PRNGKeyArray, batch: int, frames: int, agents: int) -> Hidden:
+    count = min(5, (agents - 1) // 2)  # Someone is always left to see.
+    rank = jax.random.uniform(key, (batch, 1, agents)).argsort(-1)
+    return jnp.broadcast_to((rank < count) | (jnp.arange(agents) < count), (batch, frames, agents))
+
+
+def _occlusion(key: PRNGKeyArray, batch: int, frames: int, agents: int) -> Hidden:
+    """Up to three gaps of any length, which may run past the window's ends."""
+    scene_key, gap_key = jax.random.split(key)
+    chance, typical = jax.random.uniform(scene_key, (2, batch, 1, 1))
+    used, size, place = jax.random.uniform(gap_key, (3, 3, batch, 1, agents))
+    length = 1 + (0.8 * frames * (0.15 + 0.85 * typical) * size).astype(int)
+    first = (place * (frames + length / 2) - 0.75 * length).astype(int)
+    inside = (_time(frames) >= first) & (_time(frames) < first + length)
+    return ((used < 0.2 + 0.6 * chance) & inside).any(0)
+
+
+def _camera(key: PRNGKeyArray, xy: Positions, known: Hidden) -> Hidden:
+    """Everything outside a box that follows the first agent, which in sport is the ball."""
+    weight = known[..., None] * jnp.ones(xy.shape[2]).at[0].set(100)[:, None]
+    frames = xy.shape[1]
+    blur = jnp.exp(-0.5 * ((_time(frames) - _time(frames).T) / 1.5) ** 2)
+    total, count = (jnp.einsum("st,btnc->bsc", blur, part) for part in (xy * weight, weight))
+    away = jnp.abs(xy - (total / jnp.maximum(count, 1e-9))[:, :, None])
+    typical = (away * known[..., None]).sum((1, 2)) / jnp.maximum(known.sum((1, 2)), 1)[:, None]
+    half_size = typical * jax.random.uniform(key, (len(xy), 2), minval=0.9, maxval=2.6)
+    return (away > half_size[:, None, None]).any(-1)
+
+
+_BLIND = {
+    "forecast": _forecast,
+    "holes": _holes,
+    "scatter": _scatter,
+    "middle": _middle,
+    "agents": _agents,
+    "occlusion": _occlusion,
+}

@@ -1,0 +1,72 @@
+"""Small simulated worlds, for the demo, for tests, and to widen what `general` has seen."""
+
+import dataclasses
+
+import numpy as np
+
+from unimtd_jax.data.corpus import Corpus
+from unimtd_jax.scene import NO_TEAM
+
+_HALF_PITCH = np.array([20.0, 10.0])
+_SPOTS = np.array([[-13.0, 0], [-6, -5], [-6, 5], [3, -3.5], [3, 3.5]])
+
+
+def sport(clips: int = 200, frames: int = 200, seed: int = 0) -> Corpus:
+    """Five a side on a 40 by 20 m pitch, at 10 fps. Teams shift with a ball that is passed about."""
+    rng, step = np.random.default_rng(seed), 0.1
+    spots = np.concatenate([_SPOTS, -_SPOTS])
+    players = spots + rng.normal(0, 2, (clips, 10, 2))
+    velocity, whim = np.zeros_like(players), rng.normal(0, 2.5, players.shape)
+    holder, ball = rng.integers(0, 10, clips), rng.normal(0, 5, (clips, 2))
+    recorded = []
+    for _ in range(frames + 40):
+        holder = np.where(rng.random(clips) < 0.04, rng.integers(0, 10, clips), holder)
+        ball = ball + _limit(0.5 * (players[np.arange(clips), holder] - ball), 12 * step)
+        whim = 0.98 * whim + rng.normal(0, 0.6, whim.shape)
+        target = np.clip(spots + 0.45 * ball[:, None] + whim, -0.95 * _HALF_PITCH, 0.95 * _HALF_PITCH)
+        velocity += 0.15 * (_limit(0.9 * (target - players), 6) - velocity)
+        players = players + step * velocity
+        recorded.append(np.concatenate([ball[:, None], players], 1) + _HALF_PITCH)
+    xy = np.stack(recorded[40:], 1)
+    team = np.repeat([0, 1, 2], [1, 5, 5])
+    corpus = Corpus.from_clips(list(xy), list(np.ones(xy.shape[:3], bool)), team, 1 / step)
+    return dataclasses.replace(corpus, unit="m", bounds=np.append([0, 0], 2 * _HALF_PITCH))
+
+
+def traffic(clips: int = 400, frames: int = 300, seed: int = 0) -> Corpus:
+    """Groups that cruise, brake, stop, turn, enter and leave. Each clip has its own temper."""
+    rng, agents = np.random.default_rng(seed), 12
+
+    def per_clip(low: float, high: float) -> np.ndarray:
+        return np.exp(rng.uniform(np.log(low), np.log(high), (clips, 1)))
+
+    restless, agility, sharpness = per_clip(0.005, 0.08), per_clip(0.04, 0.5), per_clip(0.005, 0.15)
+    leader = rng.integers(0, agents, (clips, agents)) % rng.integers(1, 3 * agents, (clips, 1))
+    lanes = rng.integers(0, 4, (clips, agents)) * np.pi / 2
+    heading = np.where(rng.random((clips, 1)) < 0.5, lanes, rng.uniform(0, 7, (clips, agents)))
+    cruise = np.exp(rng.normal(0, 0.5, (clips, agents))) * (rng.random((clips, agents)) < 0.9)
+    speed, wanted, turn, wanted_turn = cruise, cruise, 0 * cruise, 0 * cruise
+    steps = []
+    for _ in range(frames):
+        brakes, steers, stops, straight = rng.random((4, clips, agents))
+        wanted = np.where(brakes < restless, cruise * np.clip(1.9 * stops - 0.3, 0, 1.3), wanted)
+        fresh_turn = rng.normal(0, sharpness, cruise.shape) * (straight < 0.5)
+        wanted_turn = np.where(steers < restless, fresh_turn, wanted_turn)
+        speed, turn = speed + agility * (wanted - speed) / 2, turn + agility * (wanted_turn - turn)
+        heading = heading + turn
+        own = speed * np.exp(1j * heading)
+        steps.append(0.9 * np.take_along_axis(own, leader, 1) + 0.15 * own)
+    path = np.cumsum(np.stack(steps, 1), 1)
+    xy = np.stack([path.real, path.imag], -1)
+    xy += rng.normal(0, 1, (clips, 1, agents, 2)) * per_clip(10, 200)[..., None, None]
+    enters, leaves = np.sort(rng.uniform(-frames, 2 * frames, (2, clips, 1, agents)), 0)
+    present = (np.arange(frames)[:, None] > enters - 100) & (np.arange(frames)[:, None] < leaves + 100)
+    xy[~present] = np.nan
+    return Corpus.from_clips(list(xy), list(present), np.full(agents, NO_TEAM), 0.0)
+
+
+def _limit(vectors: np.ndarray, most: float) -> np.ndarray:
+    return vectors * most / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), most)
+
+
+SIMULATORS = {"simulated_sport": sport, "simulated_traffic": traffic}

@@ -1,0 +1,48 @@
+"""What `--data` names: corpora, tracking files, folders of either, and simulators."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from unimtd_jax import files
+from unimtd_jax.data.corpus import Corpus
+from unimtd_jax.data.options import ReadOptions
+from unimtd_jax.data.simulate import SIMULATORS
+from unimtd_jax.errors import InputError
+
+# A recording is cut into at least this many clips, so that some can be held out.
+_LEAST_CLIPS = 12
+
+
+def files_in(path: Path) -> list[Path]:
+    """The file itself, or those anywhere within a folder."""
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path}.")
+    found = sorted(each for each in path.rglob("[!.]*") if each.is_file()) if path.is_dir() else [path]
+    if not found:
+        raise InputError(f"The folder {path} is empty.")
+    return found
+
+
+def as_corpus(path: Path) -> Corpus | None:
+    """The corpus at `path`; None if it is some other kind of file."""
+    arrays = files.read_arrays(path) if path.suffix.lower() == ".npz" else {}
+    return Corpus.from_archive(arrays, path) if {"clip_start", "format_version"} & set(arrays) else None
+
+
+def load_sources(names: Sequence[str], options: ReadOptions) -> dict[str, list[Corpus]]:
+    """By short name, which is all that a model's card records. `$VARIABLES` are expanded."""
+    sources: dict[str, list[Corpus]] = {}
+    for name in names:
+        path = Path(os.path.expandvars(name))
+        corpora = [SIMULATORS[name]()] if name in SIMULATORS else [_load(each, options) for each in files_in(path)]
+        sources.setdefault(path.resolve().name, []).extend(corpora)
+    return sources
+
+
+def _load(path: Path, options: ReadOptions) -> Corpus:
+    if corpus := as_corpus(path):
+        return corpus
+    from unimtd_jax.data import formats  # Imports pandas, which a corpus does not need.
+
+    return Corpus.from_tracks(formats.read(path, options).tracks, _LEAST_CLIPS)

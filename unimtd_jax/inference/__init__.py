@@ -1,0 +1,1 @@
+"""Recordings of any size to windows, through a model, and back."""

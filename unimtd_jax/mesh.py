@@ -1,0 +1,58 @@
+"""The device mesh, and where batches and weights lie on it."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from unimtd_jax.config import MeshConfig
+from unimtd_jax.errors import InputError
+
+AXES = ("data", "expert", "params")
+
+
+def make_mesh(config: MeshConfig) -> Mesh:
+    """A mesh over every device of every host."""
+    devices = jax.device_count()
+    shape = (config.data or devices // (config.expert * config.params), config.expert, config.params)
+    if np.prod(shape) != devices:
+        raise InputError(
+            f"The mesh flags (data {config.data or 'any'}, expert {config.expert}, params "
+            f"{config.params}) must multiply to the number of devices, which is {devices}."
+        )
+    return jax.make_mesh(shape, AXES, axis_types=(AxisType.Auto,) * len(AXES))
+
+
+def replicated(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec())
+
+
+def by_scene(mesh: Mesh) -> NamedSharding:
+    """Every device takes a part of the batch, whatever else it splits."""
+    return NamedSharding(mesh, PartitionSpec(AXES))
+
+
+def by_weight(mesh: Mesh, tree: Any) -> Any:
+    """Shardings for weights, or for any state that mirrors them."""
+
+    def place(path: Any, leaf: Any) -> NamedSharding:
+        axes: list[str | None] = [None] * leaf.ndim
+        if leaf.ndim > 1:
+            if "expert_" in jax.tree_util.keystr(path) and not leaf.shape[0] % mesh.shape["expert"]:
+                axes[0] = "expert"
+            if not leaf.shape[-1] % mesh.shape["params"]:
+                axes[-1] = "params"
+        return NamedSharding(mesh, PartitionSpec(*axes))
+
+    return jax.tree_util.tree_map_with_path(place, tree)
+
+
+def put(tree: Any, shardings: Any) -> Any:
+    """Host arrays, which every host holds whole, to the devices."""
+
+    def put_leaf(leaf: Any, sharding: NamedSharding) -> jax.Array:
+        array = np.asarray(leaf)
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+    return jax.tree.map(put_leaf, tree, jax.tree.broadcast(shardings, tree))

@@ -1,0 +1,1 @@
+"""UniMTD as pure Flax modules: a file per idea of the paper."""

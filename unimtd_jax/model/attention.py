@@ -1,0 +1,54 @@
+"""Unidirectional attention (eq. 1 and 4): information leaves open tokens only."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float
+
+
+def normalise(features: Array) -> Array:
+    return features * (jnp.mean(features**2, -1, keepdims=True) + 1e-6) ** -0.5
+
+
+class UnidirectionalAttention(nn.Module):
+    """Attention along the second last axis. A token may always attend to itself."""
+
+    heads: int
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(
+        self,
+        tokens: Float[Array, "... length width"],
+        is_open: Bool[Array, "... length"],
+        distance: Float[Array, "... length length"] | None = None,
+    ) -> Float[Array, "... length width"]:
+        """Each head learns how much it prefers tokens at a small `distance`."""
+        *_, length, width = tokens.shape
+        query, key, value = (
+            nn.Dense(width, use_bias=False, dtype=self.dtype, name=name)(tokens).reshape(
+                *tokens.shape[:-1], self.heads, -1
+            )
+            for name in ("query", "key", "value")
+        )
+        logits = jnp.einsum("...qhd,...khd->...hqk", query, key, preferred_element_type=float)
+        logits *= query.shape[-1] ** -0.5
+        if distance is not None:
+            nearness = self.param("nearness", lambda _: jnp.linspace(-2.0, 1.0, self.heads))
+            logits -= jnp.exp(nearness)[:, None, None] * distance[..., None, :, :]
+        allowed = is_open[..., None, None, :] | jnp.eye(length, dtype=bool)
+        weights = nn.softmax(logits + jnp.where(allowed, 0, -jnp.inf)).astype(self.dtype)
+        mixed = jnp.einsum("...hqk,...khd->...qhd", weights, value).reshape(tokens.shape)
+        return nn.Dense(width, use_bias=False, dtype=self.dtype, name="out")(mixed)
+
+
+class Mlp(nn.Module):
+    hidden: int
+    out: int
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, features: Array) -> Array:
+        rows = features.reshape(-1, features.shape[-1])
+        hidden = nn.relu(nn.Dense(self.hidden, dtype=self.dtype)(rows))
+        return nn.Dense(self.out, use_bias=False, dtype=self.dtype)(hidden).reshape(*features.shape[:-1], self.out)

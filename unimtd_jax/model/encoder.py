@@ -1,0 +1,134 @@
+"""The unidirectional encoder: blocks of attention and experts, with removal between them."""
+
+import math
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int
+
+from unimtd_jax.config import ModelConfig
+from unimtd_jax.model.anchor import Anchor, mean_where, token_features
+from unimtd_jax.model.attention import Mlp, UnidirectionalAttention, normalise
+from unimtd_jax.model.experts import GlobalExperts, Routing
+from unimtd_jax.model.removal import Scorer, open_most_confident
+from unimtd_jax.scene import Scene
+
+Tokens = Float[Array, "batch agents tokens width"]
+TokenFlags = Bool[Array, "batch agents tokens"]
+
+
+class Context(NamedTuple):
+    """What every block is told beside the tokens."""
+
+    present: TokenFlags
+    hidden_share: Float[Array, "batch agents"]
+    team: Int[Array, "batch agents"]
+    distance: Float[Array, "batch tokens agents agents"]  # In spreads; 0 to an unseen agent.
+
+
+class Encoding(NamedTuple):
+    """The lists hold one entry per block."""
+
+    features: list[Tokens]  # Each block's output, normalised.
+    is_open: list[TokenFlags]  # What each block could attend to.
+    predicted_distance: list[Float[Array, "batch agents tokens"]]  # After all but the last block.
+    routing: list[Routing]
+    context: Context
+
+
+class Block(nn.Module):
+    """The shared local expert, times the agent's global experts."""
+
+    config: ModelConfig
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(
+        self, tokens: Tokens, is_open: TokenFlags, context: Context
+    ) -> tuple[Tokens, Routing | None]:
+        config = self.config
+        if config.recurrent:
+            forward, backward = (nn.RNN(nn.OptimizedLSTMCell(config.width)) for _ in range(2))
+            tokens += nn.Bidirectional(forward, backward, jnp.add)(normalise(tokens))
+        else:
+            over_time = UnidirectionalAttention(config.heads, self.dtype, name="over_time")
+            tokens += over_time(normalise(tokens), is_open)
+            over_agents = UnidirectionalAttention(config.heads, self.dtype, name="over_agents")
+            by_time = normalise(tokens).swapaxes(1, 2)
+            tokens += over_agents(by_time, is_open.swapaxes(1, 2), context.distance).swapaxes(1, 2)
+        tokens += Mlp(config.mlp_width, config.width, self.dtype)(normalise(tokens))
+        if not config.experts:
+            return tokens, None
+        pool = jnp.where(is_open.any(-1, keepdims=True), is_open, context.present)
+        pooled = normalise(mean_where(tokens, pool[..., None], 2))
+        factor, routing = GlobalExperts(config, self.dtype, name="experts")(
+            pooled, context.hidden_share, context.team, context.present.any(-1)
+        )
+        return tokens * factor[:, :, None], routing
+
+
+class Encoder(nn.Module):
+    config: ModelConfig
+    slots: int = 0  # Agents with an identity of their own.
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, scene: Scene, anchor: Anchor) -> Encoding:
+        config = self.config
+        context = _context(scene, anchor, config.patch)
+        tokens = self._embed(scene, anchor)
+        is_open = per_token(anchor.seen, config.patch).any(-1) if config.masking else context.present
+        # Hidden tokens are shared out over the blocks, so the last one sees nearly all.
+        openings = max(config.blocks - 1, 1)
+        quota = -(-(context.present & ~is_open).sum((1, 2)) // openings)
+        most = math.ceil(math.prod(is_open.shape[1:]) / openings)
+        scorer = Scorer(config.scorer_width, config.scorer_layers, config.blocks, name="scorer")
+        block_class = nn.remat(Block) if config.remat else Block
+
+        encoding = Encoding([], [], [], [], context)
+        for index in range(config.blocks):
+            block = block_class(config, self.dtype, name=f"block_{index}")
+            tokens, routing = block(tokens, is_open, context)
+            encoding.features.append(normalise(tokens))
+            encoding.is_open.append(is_open)
+            if routing is not None:
+                encoding.routing.append(routing)
+            if config.masking and config.removal and index + 1 < config.blocks:
+                distance = scorer(encoding.features[-1], index)
+                encoding.predicted_distance.append(distance)
+                is_open |= open_most_confident(distance, context.present & ~is_open, quota, most)
+        return encoding
+
+    def _embed(self, scene: Scene, anchor: Anchor) -> Tokens:
+        config = self.config
+        landmarks = not config.relative and not self.slots
+        features = token_features(anchor, scene.fps, config.patch, config.anchor, landmarks)
+
+        def table(name: str, rows: int) -> Array:
+            return self.param(name, nn.initializers.normal(0.3), (rows, config.width))
+
+        who = nn.one_hot(scene.team, 4) @ table("team", 4)
+        if self.slots:
+            who += table("identity", self.slots)
+        tokens = nn.Dense(config.width, name="embed")(features)
+        tokens += table("time", features.shape[2]) + who[:, :, None]
+        return tokens + Mlp(config.width, config.width, self.dtype, name="mix")(tokens)
+
+
+def per_token(frames: Array, patch: int) -> Array:
+    """Splits the last axis into `[tokens, patch]`."""
+    return frames.reshape(*frames.shape[:-1], -1, patch)
+
+
+def _context(scene: Scene, anchor: Anchor, patch: int) -> Context:
+    x, y = per_token(anchor.path, patch).mean(-1).transpose(2, 0, 3, 1)  # [batch, tokens, agents]
+    apart = jnp.hypot(x[..., None] - x[..., None, :], y[..., None] - y[..., None, :])
+    placed = ~anchor.unseen[:, None]
+    return Context(
+        present=per_token(anchor.present, patch).any(-1),
+        hidden_share=mean_where(anchor.hidden, anchor.present, 2),
+        team=scene.team,
+        distance=2 * jnp.where(placed[..., None, :], apart / anchor.spread[:, None, None, None], 0.5) * placed[..., None],
+    )

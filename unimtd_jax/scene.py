@@ -1,0 +1,28 @@
+"""The one pytree that models take."""
+
+import dataclasses
+
+import jax
+from jaxtyping import Array, Bool, Float, Int
+
+BALL, FIRST_TEAM, SECOND_TEAM, NO_TEAM = range(4)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Scene:
+    """A batch of windows. Hidden (there, but unseen) and absent (padding) are different."""
+
+    xy: Float[Array, "batch time agents 2"]  # Means nothing where it is not observed.
+    observed: Bool[Array, "batch time agents"]
+    present: Bool[Array, "batch time agents"]
+    team: Int[Array, "batch agents"]
+    fps: Float[Array, " batch"]  # 0 where unknown.
+
+    @property
+    def hidden(self) -> Bool[Array, "batch time agents"]:
+        return self.present & ~self.observed
+
+    def showing(self, visible: Bool[Array, "batch time agents"]) -> "Scene":
+        """This scene with every point outside `visible` hidden."""
+        return dataclasses.replace(self, observed=self.observed & visible)

@@ -1,0 +1,1 @@
+"""One training loop, with its checkpoints, and the tasks that it runs."""

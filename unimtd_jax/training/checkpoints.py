@@ -1,0 +1,72 @@
+"""Orbax checkpoints of the whole training state. The only module that imports Orbax."""
+
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from unimtd_jax.errors import InputError
+from unimtd_jax.training.step import State
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", ".*SingleDeviceSharding.*")
+    import orbax.checkpoint as ocp
+
+_log = logging.getLogger(__name__)
+
+
+class Checkpoints:
+    """Keeps the last two steps. Leaves are stored by path, so any device count can restore them."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
+        )
+        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+
+    def save(self, state: State) -> None:
+        step = int(state.step)
+        try:
+            if step in self._manager.all_steps():  # A broken one, which `restore` passed over.
+                self._manager.delete(step)
+            self._manager.save(step, args=ocp.args.StandardSave(_by_path(state)), force=True)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"Cannot save step {step} in {self._folder}; is the disk full? Earlier "
+                f"checkpoints are untouched. ({_first_line(error)})"
+            ) from error
+
+    def restore(self, abstract: State, shardings: State) -> State | None:
+        """The last whole checkpoint, or None if there never was one."""
+        target = jax.tree.map(
+            lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
+            abstract,
+            shardings,
+        )
+        wanted, broken = _by_path(target), []
+        for step in sorted(self._manager.all_steps(), reverse=True):
+            try:
+                found = self._manager.restore(step, args=ocp.args.StandardRestore(wanted))
+            except Exception as error:  # Orbax and TensorStore raise many kinds for a cut-off file.
+                broken.append(f"step {step}: {_first_line(error)}")
+                continue
+            if broken:
+                _log.warning("Resuming from step %d, as a later checkpoint is broken.", step)
+            return jax.tree.unflatten(jax.tree.structure(target), [found[name] for name in wanted])
+        if broken:
+            raise InputError(f"No checkpoint in {self._folder} is whole ({broken[0]}).")
+        return None
+
+
+def _by_path(state: State) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(state)
+    }
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:160]

@@ -1,0 +1,109 @@
+"""The optimiser, and training steps as one jitted program over the mesh."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh
+from jaxtyping import Array, Int
+
+from unimtd_jax import mesh as meshes
+from unimtd_jax.config import Config
+from unimtd_jax.training.task import Metrics, Params, Task
+
+
+class State(NamedTuple):
+    step: Int[Array, ""]
+    seed: Int[Array, ""]  # In the state, so that all seeds share one compiled program.
+    params: Params
+    average: Params
+    optimiser: optax.OptState
+
+
+def make_optimiser(config: Config) -> optax.GradientTransformation:
+    """Muon for the hidden layers' matrices and Adam for the rest, with a long linear decay."""
+    warmup = min(100, config.steps // 10 + 1)
+
+    def rate(step: Any) -> Array:
+        decay = jnp.clip((1 - step / config.steps) / 0.7, 0.01, 1)
+        return config.learning_rate * jnp.minimum((step + 1) / warmup, decay)
+
+    def matrices(params: Params) -> Any:
+        def choose(path: Any, leaf: Array) -> optax.contrib.MuonDimensionNumbers | None:
+            name = jax.tree_util.keystr(path)
+            hidden = "kernel" in name and not any(part in name for part in ("head", "scorer"))
+            return optax.contrib.MuonDimensionNumbers() if hidden and min(leaf.shape) >= 16 else None
+
+        return jax.tree_util.tree_map_with_path(choose, params)
+
+    muon = optax.contrib.muon(
+        rate,
+        weight_decay=config.weight_decay,
+        adam_b2=0.99,
+        muon_weight_dimension_numbers=matrices,
+        consistent_rms=0.2,
+    )
+    return optax.chain(optax.clip_by_global_norm(5.0), muon)
+
+
+class Stepper:
+    """All randomness comes from the seed and the step, so a resumed run needs no loader state."""
+
+    def __init__(self, task: Task, mesh: Mesh) -> None:
+        self._task, self._mesh, self._config = task, mesh, task.card.config
+        self._optimiser = make_optimiser(self._config)
+        self.abstract_state = jax.eval_shape(self._first_state, 0)
+        self.shardings = meshes.by_weight(mesh, self.abstract_state)
+        everywhere = meshes.replicated(mesh)
+        self.advance = jax.jit(
+            self._advance,
+            in_shardings=(self.shardings, everywhere, everywhere),
+            out_shardings=(self.shardings, everywhere),
+            donate_argnums=0,
+        )
+
+    def first_state(self) -> State:
+        return jax.jit(self._first_state, out_shardings=self.shardings)(self._config.seed)
+
+    def _first_state(self, seed: int) -> State:
+        params = self._task.init(jax.random.key(seed))
+        return State(jnp.array(0, jnp.int32), jnp.array(seed, jnp.int32), params, params, self._optimiser.init(params))
+
+    def _advance(self, state: State, part: Any, count: Int[Array, ""]) -> tuple[State, Metrics]:
+        """Takes `count` steps without returning to Python, and averages their metrics."""
+        step = jax.jit(self._step)  # Traced once, for the metrics' names and for the loop.
+
+        def accumulate(_: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
+            state, metrics = step(carry[0], part)
+            return state, optax.tree.add_scale(carry[1], 1 / count, metrics)
+
+        zeros = optax.tree.zeros_like(step.eval_shape(state, part)[1])
+        return jax.lax.fori_loop(0, count, accumulate, (state, zeros))
+
+    def _step(self, state: State, part: Any) -> tuple[State, Metrics]:
+        config, task = self._config, self._task
+
+        @jax.jit
+        def gradient(key: Array) -> tuple[Params, Metrics]:
+            batch_key, loss_key = jax.random.split(key)
+            batch = jax.lax.with_sharding_constraint(task.draw(batch_key, part), meshes.by_scene(self._mesh))
+            (loss, metrics), grads = jax.value_and_grad(task.loss, has_aux=True)(
+                state.params, batch, loss_key, state.step / config.steps
+            )
+            return grads, metrics | {"loss": loss}
+
+        def add(total: Any, key: Array) -> tuple[Any, None]:
+            return optax.tree.add_scale(total, 1 / config.accumulate, gradient(key)), None
+
+        keys = jax.random.split(jax.random.fold_in(jax.random.key(state.seed), state.step), config.accumulate)
+        if config.accumulate == 1:
+            grads, metrics = gradient(keys[0])
+        else:
+            (grads, metrics), _ = jax.lax.scan(add, optax.tree.zeros_like(gradient.eval_shape(keys[0])), keys)
+        updates, optimiser = self._optimiser.update(grads, state.optimiser, state.params)
+        params = optax.apply_updates(state.params, updates)
+        decay = jnp.minimum(config.averaging, (1 + state.step) / (20 + state.step))
+        average = optax.incremental_update(params, state.average, 1 - decay)
+        metrics |= {"gradient_norm": optax.tree.norm(grads), "weight_norm": optax.tree.norm(params)}
+        return State(state.step + 1, state.seed, params, average, optimiser), metrics
