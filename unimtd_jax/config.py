@@ -54,7 +54,7 @@ class FilterConfig:
     width: int = _field(48, "Features of each LSTM.", 1)
     components: int = _field(2, "Gaussians in the prediction's mixture.", 1)
     metres: bool = _field(False, "Work in the data's unit, on the paper's simulator alone.")
-    frames: int = _field(40, "Length of a training track, without --filter.metres.", 20)
+    frames: int = _field(40, "Length of a training track.", 20)
     pretraining: float = _field(0.03, "Share of the steps for each predictor-only stage.", 0, 0.5)
     distance: float = _field(3.0, "Weight of the distance term beside the likelihoods.")
 
@@ -226,12 +226,12 @@ PRESETS: dict[str, Mapping[str, Any]] = {
         "scenes.stretch": 0.2,
         "scenes.slowest": 0.33,
         "scenes.lowest_fps": 0.6,
-        "scenes.shaky": 0.25,
+        "scenes.shaky": 0.3,
     },
     "transformer": _BASELINE,
     "lstm": _BASELINE | {"model.recurrent": True},
-    "pedestrian": _FILTER | {"filter.metres": True},
-    "online": _FILTER,
+    "pedestrian": _FILTER | {"filter.metres": True, "filter.frames": 28},
+    "online": _FILTER | {"scenes.lowest_fps": 2.0},
 }
 
 

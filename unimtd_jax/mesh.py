@@ -15,7 +15,11 @@ AXES = ("data", "expert", "params")
 def make_mesh(config: MeshConfig) -> Mesh:
     """A mesh over every device of every host."""
     devices = jax.device_count()
-    shape = (config.data or devices // (config.expert * config.params), config.expert, config.params)
+    shape = (
+        config.data or devices // (config.expert * config.params),
+        config.expert,
+        config.params,
+    )
     if np.prod(shape) != devices:
         raise InputError(
             f"The mesh flags (data {config.data or 'any'}, expert {config.expert}, params "

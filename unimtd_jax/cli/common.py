@@ -3,12 +3,15 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
 from unimtd_jax.data.options import ReadOptions
 from unimtd_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from unimtd_jax.data.formats import Recording
 
 _DEFINERS: dict[type, Any] = {
     bool: flags.DEFINE_bool,
@@ -33,14 +36,14 @@ def numbers(name: str, items: Sequence[str]) -> tuple[float, ...]:
     try:
         return tuple(map(float, items))
     except ValueError as error:
-        raise InputError(f"--{name} takes numbers between commas, not {','.join(items)}.") from error
+        raise InputError(
+            f"--{name} takes numbers between commas, not {','.join(items)}."
+        ) from error
 
 
 def expect_inputs(inputs: Sequence[str], count: int) -> None:
     if len(inputs) > count:
         raise InputError(f"Unexpected argument '{inputs[count]}'. Flags are written --name=value.")
-    if len(inputs) < count:
-        raise InputError("Name the file to read, after the command.")
 
 
 def check_outputs(inputs: Sequence[str | Path], *outputs: str | Path | None) -> None:
@@ -52,7 +55,9 @@ def check_outputs(inputs: Sequence[str | Path], *outputs: str | Path | None) -> 
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name a file to write.")
         if path.exists() and any(Path(each).exists() and path.samefile(each) for each in inputs):
-            raise InputError(f"{path} is the input, which is never written over. Name another file.")
+            raise InputError(
+                f"{path} is the input, which is never written over. Name another file."
+            )
 
 
 def define_reading(values: flags.FlagValues) -> None:
@@ -66,6 +71,14 @@ def read_options(values: flags.FlagValues) -> ReadOptions:
     if "missing" in given:
         given["missing"] = numbers("missing", given["missing"])
     return ReadOptions(**given)
+
+
+def read_recording(values: flags.FlagValues, inputs: Sequence[str]) -> "Recording":
+    if not inputs:
+        raise InputError("Name the file to read, after the command.")
+    from unimtd_jax.data import formats
+
+    return formats.read([Path(each) for each in inputs], read_options(values))
 
 
 def define_hosts(values: flags.FlagValues) -> None:

@@ -52,7 +52,9 @@ def _run(name: str, arguments: list[str]) -> None:
     if {"--help", "-h"} & set(arguments):
         print(command.__doc__, "Flags (--flagfile=FILE reads more, one a line):", sep="\n")
         for flag in (values[each] for each in values):
-            default = "" if flag.default in (None, False, []) else f" Default: {flag.default_unparsed}."
+            default = (
+                "" if flag.default in (None, False, []) else f" Default: {flag.default_unparsed}."
+            )
             line = f"  --{flag.name:22} {flag.help}{default}"
             print(textwrap.fill(line, 100, subsequent_indent=" " * 27))
         return
@@ -61,6 +63,8 @@ def _run(name: str, arguments: list[str]) -> None:
     except flags.UnrecognizedFlagError as error:
         short = {each.rpartition(".")[2]: each for each in values}
         if error.flagname in short:
-            raise InputError(f"There is no flag '{error.flagname}'. Did you mean '{short[error.flagname]}'?") from error
+            raise InputError(
+                f"There is no flag '{error.flagname}'. Did you mean '{short[error.flagname]}'?"
+            ) from error
         raise unknown_name("flag", error.flagname, values) from error
     command.run(values, inputs)

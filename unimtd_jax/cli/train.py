@@ -21,7 +21,9 @@ _OWN_DATA = {"scenes.shares": (), "scenes.shaky": 0.0, "scenes.slowest": 1.0}
 
 
 def define(values: flags.FlagValues) -> None:
-    common.define(values, "data", tuple, "Corpora, tracking files, folders of them, or simulated_sport.")
+    common.define(
+        values, "data", tuple, "Corpora, tracking files, folders of them, or simulated_sport."
+    )
     common.define(values, "workdir", str, "The folder for checkpoints, logs and the model.")
     common.define(values, "preset", str, f"One of {', '.join(configs.PRESETS)}.")
     common.define(values, "init", str, "A model to fine-tune: a shipped name or a training folder.")
@@ -58,7 +60,9 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
     if config.task == "filter":
         from unimtd_jax.training.filtering import FilterTask
 
-        task = FilterTask(config, load_sources(values.data or [], common.read_options(values)), init)
+        task = FilterTask(
+            config, load_sources(values.data or [], common.read_options(values)), init
+        )
     else:
         from unimtd_jax.training.completion import CompletionTask
 

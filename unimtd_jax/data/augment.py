@@ -19,13 +19,20 @@ def augment(key: PRNGKeyArray, scene: Scene, config: SceneConfig, court: Court |
     xy = scene.xy
     if config.stretch:
         centre = _mean(xy, scene.observed)
-        factor = jnp.exp(config.stretch * jax.random.uniform(stretch_key, (batch, 1, 1, 2), minval=-1))
+        factor = jnp.exp(
+            config.stretch * jax.random.uniform(stretch_key, (batch, 1, 1, 2), minval=-1)
+        )
         xy = centre + (xy - centre) * factor
     if court is None:
         xy *= jax.random.rademacher(mirror_key, (batch, 1, 1, 2), float)
     if court and court.identities and config.displace:
         # Without this, a network recognises each training formation and recalls it.
-        xy += config.displace * court.spread * jax.random.normal(displace_key, (batch, 1, agents, 2)) / 2**0.5
+        xy += (
+            config.displace
+            * court.spread
+            * jax.random.normal(displace_key, (batch, 1, agents, 2))
+            / 2**0.5
+        )
     if config.shaky:
         xy = _shake(shake_key, xy, scene.observed, config.shaky)
     scene = dataclasses.replace(scene, xy=xy)
@@ -60,7 +67,9 @@ def _from_anywhere(key: PRNGKeyArray, scene: Scene) -> Scene:
     """Any heading, and sometimes no teams, no frame rate, few agents or a short recording."""
     batch, frames, agents, _ = scene.xy.shape
     heading, teams, rate, short, end, few, kept = jax.random.uniform(key, (7, batch, 1))
-    turned = jax.lax.complex(scene.xy[..., 0], scene.xy[..., 1]) * jnp.exp(2j * jnp.pi * heading[..., None])
+    turned = jax.lax.complex(scene.xy[..., 0], scene.xy[..., 1]) * jnp.exp(
+        2j * jnp.pi * heading[..., None]
+    )
     plays = (scene.team == FIRST_TEAM) | (scene.team == SECOND_TEAM)
     team = jnp.where(plays & (teams > 0.65), FIRST_TEAM + SECOND_TEAM - scene.team, scene.team)
     in_time = jnp.arange(frames) < jnp.where(short < 0.2, (0.25 + 0.75 * end) * frames, frames)

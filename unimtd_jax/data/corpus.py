@@ -169,4 +169,6 @@ def _pack(tracks: Tracks) -> tuple[np.ndarray, np.ndarray]:
         within_team[track] = slot
     sizes = np.zeros(NO_TEAM + 1, int)
     np.maximum.at(sizes, tracks.team, within_team + 1)
-    return (np.cumsum(sizes) - sizes)[tracks.team] + within_team, np.repeat(np.arange(len(sizes)), sizes)
+    return (np.cumsum(sizes) - sizes)[tracks.team] + within_team, np.repeat(
+        np.arange(len(sizes)), sizes
+    )

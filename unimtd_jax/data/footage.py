@@ -96,12 +96,24 @@ def _join(clips: Sequence[Clip]) -> tuple[np.ndarray, ...]:
 
 
 def cut_scene(
-    key: PRNGKeyArray, footage: Footage, config: SceneConfig, frames: int, slots: int
+    key: PRNGKeyArray,
+    footage: Footage,
+    config: SceneConfig,
+    frames: int,
+    slots: int,
+    favour_first: bool = True,
 ) -> Scene:
-    """One scene, without the batch axis. `slots` is the most that any clip has."""
+    """One scene, without the batch axis. `slots` is the most that any clip has.
+
+    Where only some agents fit, `favour_first` nearly always keeps the first, which is the ball.
+    """
     clip_draw, scene_draw, kind, size, *draws = jax.random.uniform(key, (4 + slots,))
     clip = (footage.cumulative_odds < clip_draw).sum()
-    clip_frames, clip_slots, fps = footage.clip_frames[clip], footage.clip_slots[clip], footage.clip_fps[clip]
+    clip_frames, clip_slots, fps = (
+        footage.clip_frames[clip],
+        footage.clip_slots[clip],
+        footage.clip_fps[clip],
+    )
     scene = footage.clip_scene[clip] + (scene_draw * footage.clip_scenes[clip]).astype(int)
     first, stride = footage.scene_frame[scene], _stride(kind, size, fps, clip_frames, config)
     # A long window moves back rather than hang over the clip's end.
@@ -117,7 +129,7 @@ def cut_scene(
     probes = footage.track[points(early[:: max(frames // 7, 1)], slot)]
     stay = jnp.where(slot < clip_slots, probes.max(0), 0)
     if slots > config.agents:
-        priority = jnp.array(draws).at[0].add(0.8) + 2 * (stay > 0)  # Slot 0 is usually the ball.
+        priority = jnp.array(draws).at[0].add(0.8 * favour_first) + 2 * (stay > 0)
         slot = jnp.sort(jax.lax.top_k(priority, config.agents)[1])
     before, after, stay = points(early, slot), points(late, slot), stay[slot]
     present = (footage.track[before] == stay) & (footage.track[after] == stay) & (stay > 0)

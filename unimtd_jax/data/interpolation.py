@@ -30,11 +30,14 @@ def spline(tracks: Tracks) -> Float[np.ndarray, "points 2"]:
     bands[1] = np.pad(2 * (span[1:] + span[:-1]), 1, constant_values=1)
     turn = np.diff(np.diff(tracks.xy[knots], axis=0) / span[:, None], axis=0)
     curvature = np.zeros_like(filled)
-    curvature[knots] = solve_banded((1, 1), bands, np.pad(6 * turn * inner[:, None], ((1, 1), (0, 0))))
+    curvature[knots] = solve_banded(
+        (1, 1), bands, np.pad(6 * turn * inner[:, None], ((1, 1), (0, 0)))
+    )
 
     points, before, after = _gaps(tracks)
     since, until, width = (
-        frames[:, None].astype(float) for frames in (points - before, after - points, after - before)
+        frames[:, None].astype(float)
+        for frames in (points - before, after - points, after - before)
     )
     bend = (width + until) * curvature[before] + (width + since) * curvature[after]
     filled[points] -= since * until * bend / (6 * np.maximum(width, 1))

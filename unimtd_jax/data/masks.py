@@ -2,9 +2,10 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from unimtd_jax.config import FAMILIES
+from unimtd_jax.config import BENCHMARK_FAMILIES, FAMILIES
 
 Hidden = Bool[Array, "batch time agents"]
 Positions = Float[Array, "batch time agents 2"]
@@ -19,9 +20,23 @@ def draw_masks(
     hidden = jnp.zeros_like(known)
     for index, name in enumerate(FAMILIES):
         if odds[index]:
-            drawn = _camera(keys[index], xy, known) if name == "camera" else _BLIND[name](keys[index], *known.shape)
+            drawn = (
+                _camera(keys[index], xy, known)
+                if name == "camera"
+                else _BLIND[name](keys[index], *known.shape)
+            )
             hidden |= drawn & (family == index)[:, None, None]
     return ~hidden, family
+
+
+def benchmark_masks(
+    scenes: int, agents: int, frames: int = 50, seed: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """A fixed draw by the benchmark's rules, on the host: what is visible, and each family."""
+    odds = tuple(float(name in BENCHMARK_FAMILIES) for name in FAMILIES)
+    shape = (scenes, frames, agents)
+    draw = jax.jit(lambda key: draw_masks(key, jnp.zeros((*shape, 2)), jnp.ones(shape, bool), odds))
+    return jax.device_get(draw(jax.random.key(seed)))
 
 
 def _time(frames: int) -> Int[Array, "time 1"]:

@@ -34,7 +34,9 @@ def refuse_unnamed(tracks: Tracks, options: ReadOptions) -> None:
     departures = long[step[long] > _OVER_NEIGHBOUR * padded[long + 2]]
     ends = np.append(arrivals, departures)
     # Counted by scene, as overlapping scenes repeat each other's glitches.
-    places, jumps = np.unique(np.c_[xy[ends], tracks.scene[owner[ends]]], axis=0, return_counts=True)
+    places, jumps = np.unique(
+        np.c_[xy[ends], tracks.scene[owner[ends]]], axis=0, return_counts=True
+    )
     x, y = places[:, 0], places[:, 1]
     needed = np.select([(x == 0) & (y == 0), x == y], [1, 2], 4)
     if (jumps >= needed).any():

@@ -23,7 +23,9 @@ def sport(clips: int = 200, frames: int = 200, seed: int = 0) -> Corpus:
         holder = np.where(rng.random(clips) < 0.04, rng.integers(0, 10, clips), holder)
         ball = ball + _limit(0.5 * (players[np.arange(clips), holder] - ball), 12 * step)
         whim = 0.98 * whim + rng.normal(0, 0.6, whim.shape)
-        target = np.clip(spots + 0.45 * ball[:, None] + whim, -0.95 * _HALF_PITCH, 0.95 * _HALF_PITCH)
+        target = np.clip(
+            spots + 0.45 * ball[:, None] + whim, -0.95 * _HALF_PITCH, 0.95 * _HALF_PITCH
+        )
         velocity += 0.15 * (_limit(0.9 * (target - players), 6) - velocity)
         players = players + step * velocity
         recorded.append(np.concatenate([ball[:, None], players], 1) + _HALF_PITCH)
@@ -60,7 +62,9 @@ def traffic(clips: int = 400, frames: int = 300, seed: int = 0) -> Corpus:
     xy = np.stack([path.real, path.imag], -1)
     xy += rng.normal(0, 1, (clips, 1, agents, 2)) * per_clip(10, 200)[..., None, None]
     enters, leaves = np.sort(rng.uniform(-frames, 2 * frames, (2, clips, 1, agents)), 0)
-    present = (np.arange(frames)[:, None] > enters - 100) & (np.arange(frames)[:, None] < leaves + 100)
+    present = (np.arange(frames)[:, None] > enters - 100) & (
+        np.arange(frames)[:, None] < leaves + 100
+    )
     xy[~present] = np.nan
     return Corpus.from_clips(list(xy), list(present), np.full(agents, NO_TEAM), 0.0)
 

@@ -18,16 +18,24 @@ def files_in(path: Path) -> list[Path]:
     """The file itself, or those anywhere within a folder."""
     if not path.exists():
         raise InputError(f"There is no file or folder {path}.")
-    found = sorted(each for each in path.rglob("[!.]*") if each.is_file()) if path.is_dir() else [path]
+    found = (
+        sorted(each for each in path.rglob("[!.]*") if each.is_file()) if path.is_dir() else [path]
+    )
     if not found:
         raise InputError(f"The folder {path} is empty.")
     return found
 
 
 def as_corpus(path: Path) -> Corpus | None:
-    """The corpus at `path`; None if it is some other kind of file."""
+    """The corpus at `path`, or a simulator's; None for any other kind of file."""
+    if str(path) in SIMULATORS:
+        return SIMULATORS[str(path)]()
     arrays = files.read_arrays(path) if path.suffix.lower() == ".npz" else {}
-    return Corpus.from_archive(arrays, path) if {"clip_start", "format_version"} & set(arrays) else None
+    return (
+        Corpus.from_archive(arrays, path)
+        if {"clip_start", "format_version"} & set(arrays)
+        else None
+    )
 
 
 def load_sources(names: Sequence[str], options: ReadOptions) -> dict[str, list[Corpus]]:
@@ -35,7 +43,9 @@ def load_sources(names: Sequence[str], options: ReadOptions) -> dict[str, list[C
     sources: dict[str, list[Corpus]] = {}
     for name in names:
         path = Path(os.path.expandvars(name))
-        corpora = [SIMULATORS[name]()] if name in SIMULATORS else [_load(each, options) for each in files_in(path)]
+        corpora = [
+            _load(each, options) for each in ([path] if name in SIMULATORS else files_in(path))
+        ]
         sources.setdefault(path.resolve().name, []).extend(corpora)
     return sources
 

@@ -70,6 +70,30 @@ class Tracks:
     def hiding(self, points: Bool[np.ndarray, " points"]) -> "Tracks":
         return self.with_xy(np.where(points[:, None], np.nan, self.xy))
 
+    def select(self, points: Bool[np.ndarray, " points"]) -> "Tracks":
+        """Each run of `points` as a track of its own."""
+        first, length = self.runs(points)
+        owner = self.owner[first]
+        return Tracks(
+            self.xy[points],
+            self.present[points],
+            length,
+            self.frame[first],
+            self.scene[owner],
+            self.team[owner],
+            self.fps,
+        )
+
+    def extended(self, frames: int) -> tuple["Tracks", Bool[np.ndarray, " points"]]:
+        """With hidden frames after each track that lasts to its scene's end; and which are new."""
+        lasts = self.first_frame + self.length == self.scene_frames[self.scene]
+        check_size(len(self.xy) + float(frames) * lasts.sum(), f"A horizon of {frames}")
+        length = self.length + frames * lasts
+        new = count_within(length) >= np.repeat(self.length, length)
+        source = np.cumsum(~new) - 1
+        xy = np.where(new[:, None], np.nan, self.xy[source])
+        return dataclasses.replace(self, xy=xy, present=self.present[source], length=length), new
+
     def runs(self, flags: Bool[np.ndarray, " points"]) -> tuple[np.ndarray, np.ndarray]:
         """The first point and the length of each run of true `flags` within a track."""
         continues = np.append(False, flags[1:] & flags[:-1])
@@ -99,7 +123,9 @@ class Tracks:
         )
 
     @classmethod
-    def from_arrays(cls, xy: Any, present: Any = None, team: Any = None, fps: Any = None) -> "Tracks":
+    def from_arrays(
+        cls, xy: Any, present: Any = None, team: Any = None, fps: Any = None
+    ) -> "Tracks":
         """From `[scenes, time, agents, 2]`, with or without its first axis. See `to_arrays`."""
         xy = np.asarray(xy)
         if xy.dtype.kind not in "fiu":

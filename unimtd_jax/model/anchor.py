@@ -172,20 +172,28 @@ def token_features(
 
     batch, agents, _, frames = path.shape
     tokens = frames // patch
-    share = anchor.present[:, :, None] / jnp.maximum(
-        anchor.present @ np.kron(np.eye(tokens), np.ones((patch, patch))), 1
-    )[:, :, None]
+    share = (
+        anchor.present[:, :, None]
+        / jnp.maximum(anchor.present @ np.kron(np.eye(tokens), np.ones((patch, patch))), 1)[
+            :, :, None
+        ]
+    )
     # Patches are averaged by a matrix product, which beats a reduction over so short an axis.
     pool = np.kron(np.eye(tokens), np.ones((patch, 1)))
     by_token = [
-        *((part * anchor.present[:, :, None]).reshape(batch, agents, -1, tokens, patch) for part in quick),
+        *(
+            (part * anchor.present[:, :, None]).reshape(batch, agents, -1, tokens, patch)
+            for part in quick
+        ),
         *(jnp.matmul(part * share, pool, precision="highest")[..., None] for part in slow),
     ]
     if landmarks:  # Waves over the court, which tell places apart more sharply than x and y do.
         phase = by_token[len(quick)] * np.array([2.0, 4.5], np.float32)
         by_token += [jnp.sin(phase), jnp.cos(phase)]
     return jnp.concatenate(
-        [part.swapaxes(2, 3).reshape(batch, agents, tokens, -1) for part in by_token], -1, dtype=float
+        [part.swapaxes(2, 3).reshape(batch, agents, tokens, -1) for part in by_token],
+        -1,
+        dtype=float,
     )
 
 

@@ -51,4 +51,6 @@ class Mlp(nn.Module):
     def __call__(self, features: Array) -> Array:
         rows = features.reshape(-1, features.shape[-1])
         hidden = nn.relu(nn.Dense(self.hidden, dtype=self.dtype)(rows))
-        return nn.Dense(self.out, use_bias=False, dtype=self.dtype)(hidden).reshape(*features.shape[:-1], self.out)
+        return nn.Dense(self.out, use_bias=False, dtype=self.dtype)(hidden).reshape(
+            *features.shape[:-1], self.out
+        )

@@ -73,7 +73,9 @@ class Chart(NamedTuple):
     free: Bool[Array, "batch agents 1 1 coefficients"]  # Bears on some hidden frame.
 
     @classmethod
-    def around(cls, config: ModelConfig, proposal: Proposal, anchor: Anchor, starts: Starts) -> "Chart":
+    def around(
+        cls, config: ModelConfig, proposal: Proposal, anchor: Anchor, starts: Starts
+    ) -> "Chart":
         waves = np.eye(config.window, dtype=np.float32)
         origin = proposal.paths(starts)
         unit, motion = lax.stop_gradient((proposal.radius, proposal.motion))
@@ -90,15 +92,21 @@ class Chart(NamedTuple):
         return cls(origin, unit, scale, waves, free)
 
     def to_paths(self, state: State) -> Float[Array, "batch agents samples 2 time"]:
-        return self.origin + self.unit * jnp.matmul(state * self.scale, self.waves, precision="highest")
+        return self.origin + self.unit * jnp.matmul(
+            state * self.scale, self.waves, precision="highest"
+        )
 
     def to_state(self, paths: Paths, known: Bool[Array, "batch agents time"]) -> State:
         """The state that best fits `paths` at the `known` frames, by Landweber iteration."""
-        departure = jnp.clip((paths[:, :, None] - self.origin) / jnp.maximum(self.unit, 1e-9), -5, 5)
+        departure = jnp.clip(
+            (paths[:, :, None] - self.origin) / jnp.maximum(self.unit, 1e-9), -5, 5
+        )
         inverse = self.waves.T / (self.waves**2).sum(1)
         fitted = jnp.zeros((*departure.shape[:-1], len(self.waves)))
         for _ in range(4):
-            fitted += jnp.where(known[:, :, None, None], departure - fitted @ self.waves, 0) @ inverse
+            fitted += (
+                jnp.where(known[:, :, None, None], departure - fitted @ self.waves, 0) @ inverse
+            )
         return fitted / jnp.maximum(self.scale, 1e-9)
 
 
@@ -119,12 +127,16 @@ class Denoiser(nn.Module):
         self.from_step = nn.Dense(width, use_bias=False)
         self.attention = UnidirectionalAttention(config.heads, self.dtype)
         self.mlp = Mlp(width, width, self.dtype)
-        self.head = nn.Dense(4 * (config.cosines or config.patch), kernel_init=nn.initializers.zeros)
+        self.head = nn.Dense(
+            4 * (config.cosines or config.patch), kernel_init=nn.initializers.zeros
+        )
 
     def cache(self, proposal: Proposal, starts: Starts) -> tuple[Starts, Array]:
         """The part that needs no noise: the starts, corrected, and features for every step."""
         flat = 3 * starts.reshape(*starts.shape[:3], -1)
-        about_start = nn.relu(self.from_summary(normalise(proposal.summary))[:, :, None] + self.from_start(flat))
+        about_start = nn.relu(
+            self.from_summary(normalise(proposal.summary))[:, :, None] + self.from_start(flat)
+        )
         cache = self.to_cache(about_start)[..., None, :]  # [batch, agents, samples, tokens, width]
         if not self.config.cosines:
             cache += self.from_tokens(normalise(proposal.tokens))[:, :, None]
@@ -134,7 +146,9 @@ class Denoiser(nn.Module):
         """The clean state: a shrunken copy of the noisy one, plus a shift."""
         level = jnp.sqrt(1 - Schedule.of(self.config).alpha_bar[step])
         when = jnp.stack([jnp.log(level) + 3.5, 10 * jnp.minimum(level, 0.2)], -1)
-        hidden = cache + self.from_step(when)[..., None, :] + self.from_state(self._to_tokens(3 * state))
+        hidden = (
+            cache + self.from_step(when)[..., None, :] + self.from_state(self._to_tokens(3 * state))
+        )
         if not self.config.cosines:
             hidden += self.attention(normalise(hidden), jnp.ones(hidden.shape[-2], bool))
             hidden += self.mlp(normalise(hidden))

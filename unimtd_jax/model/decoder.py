@@ -30,7 +30,9 @@ class Proposal(NamedTuple):
 
     estimate: Paths
     radius: Float[Array, "batch agents time"]
-    motion: Float[Array, "batch agents time"]  # The radius, less the doubt of an unseen agent's place.
+    motion: Float[
+        Array, "batch agents time"
+    ]  # The radius, less the doubt of an unseen agent's place.
     starts: Starts
     logits: Float[Array, "batch agents hypotheses"]
     tokens: Tokens  # With `summary`, what CDiff caches.
@@ -64,7 +66,9 @@ class Decoder(nn.Module):
         tokens += nn.relu(nn.Dense(width, dtype=self.dtype, name="convolution")(windows))
         waves = basis.cosines(3, count).T * present / jnp.maximum(present.sum(2, keepdims=True), 1)
         moments = jnp.einsum("bnpm,bnpd->bnmd", waves, tokens)
-        summary = nn.Dense(2 * width, dtype=self.dtype, name="summary")(moments.reshape(batch, agents, -1))
+        summary = nn.Dense(2 * width, dtype=self.dtype, name="summary")(
+            moments.reshape(batch, agents, -1)
+        )
         summary = nn.relu(summary).astype(float)
 
         channels = 3 + len(_FIRST_GATES)
@@ -81,12 +85,12 @@ class Decoder(nn.Module):
         steady = mean_where(log_radius, anchor.present, 2)[..., None]
         log_radius = jnp.where(anchor.roam[..., None] > 0, steady, log_radius)
         radius = anchor.doubt * jnp.exp(jnp.clip(2 * log_radius, -8, 6))
-        motion = jnp.where(anchor.roam[..., None] > 0, jnp.minimum(2 * anchor.reach, radius), radius)
+        motion = jnp.where(
+            anchor.roam[..., None] > 0, jnp.minimum(2 * anchor.reach, radius), radius
+        )
         return Proposal(estimate, radius, motion, *self._starts(summary), tokens, summary)
 
-    def _follow(
-        self, summary: Array, context: Context, anchor: Anchor
-    ) -> tuple[Paths, Paths]:
+    def _follow(self, summary: Array, context: Context, anchor: Anchor) -> tuple[Paths, Paths]:
         """How the neighbours that an agent follows depart from interpolation within its gaps.
 
         This carries a moving camera, or a team that shifts as one, into the gap.

@@ -79,7 +79,9 @@ class Encoder(nn.Module):
         config = self.config
         context = _context(scene, anchor, config.patch)
         tokens = self._embed(scene, anchor)
-        is_open = per_token(anchor.seen, config.patch).any(-1) if config.masking else context.present
+        is_open = (
+            per_token(anchor.seen, config.patch).any(-1) if config.masking else context.present
+        )
         # Hidden tokens are shared out over the blocks, so the last one sees nearly all.
         openings = max(config.blocks - 1, 1)
         quota = -(-(context.present & ~is_open).sum((1, 2)) // openings)
@@ -130,5 +132,7 @@ def _context(scene: Scene, anchor: Anchor, patch: int) -> Context:
         present=per_token(anchor.present, patch).any(-1),
         hidden_share=mean_where(anchor.hidden, anchor.present, 2),
         team=scene.team,
-        distance=2 * jnp.where(placed[..., None, :], apart / anchor.spread[:, None, None, None], 0.5) * placed[..., None],
+        distance=2
+        * jnp.where(placed[..., None, :], apart / anchor.spread[:, None, None, None], 0.5)
+        * placed[..., None],
     )

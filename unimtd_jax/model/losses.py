@@ -84,7 +84,12 @@ def _length_error(path: Paths, target: Paths, known: Array, weight: PointWeights
 
 
 def _start_terms(
-    model: UniMTD, proposal: Proposal, anchor: Anchor, target: Paths, known: Array, weight: PointWeights
+    model: UniMTD,
+    proposal: Proposal,
+    anchor: Anchor,
+    target: Paths,
+    known: Array,
+    weight: PointWeights,
 ) -> tuple[Terms, Starts]:
     """Winner takes all, per agent and per scene. Also returns each agent's winning start."""
     if model.config.hypotheses == 1:
@@ -136,7 +141,11 @@ def _twin_terms(
     def some(tree):  # type: ignore[no-untyped-def]
         # A reshape, unlike a strided slice, leaves each device with its own scenes.
         def thin(leaf: Array) -> Array:
-            return leaf[::every] if len(leaf) % every else leaf.reshape(-1, every, *leaf.shape[1:])[:, 0]
+            return (
+                leaf[::every]
+                if len(leaf) % every
+                else leaf.reshape(-1, every, *leaf.shape[1:])[:, 0]
+            )
 
         return jax.tree.map(thin, tree)
 

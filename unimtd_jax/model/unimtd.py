@@ -74,7 +74,9 @@ class UniMTD(nn.Module):
         proposal = proposal._replace(radius=proposal.radius * scale[..., None])
 
         def finish(paths: Array) -> Array:
-            return jnp.where((scene.observed & scene.present)[..., None], scene.xy, units.to_xy(paths))
+            return jnp.where(
+                (scene.observed & scene.present)[..., None], scene.xy, units.to_xy(paths)
+            )
 
         choice_key, noise_key = jax.random.split(key)
         index, weight = self._choose_starts(proposal.logits, anchor, choice_key, samples, quantile)

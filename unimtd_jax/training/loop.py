@@ -32,7 +32,9 @@ def train(task: Task, folder: Path, stop_at: int | None = None) -> State:
     with workdir.claim(task), _stop_requests() as stop:
         multihost_utils.sync_global_devices("claimed")
         stepper, checkpoints = Stepper(task, mesh), Checkpoints(folder / "checkpoints")
-        state = checkpoints.restore(stepper.abstract_state, stepper.shardings) or stepper.first_state()
+        state = (
+            checkpoints.restore(stepper.abstract_state, stepper.shardings) or stepper.first_state()
+        )
         step = int(state.step)
         workdir.start_logs(step)
 
@@ -49,13 +51,24 @@ def train(task: Task, folder: Path, stop_at: int | None = None) -> State:
         elif step >= last:
             validate(provisional=True)
         part_index, part = -1, None
-        bar = tqdm(desc="train", initial=step, total=config.steps, unit="step", disable=jax.process_index() > 0)
+        bar = tqdm(
+            desc="train",
+            initial=step,
+            total=config.steps,
+            unit="step",
+            disable=jax.process_index() > 0,
+        )
         with bar:
             while step < last:
                 if part_index != (turn := step // STEPS_PER_PART % len(task.parts)):
                     part_index, part = turn, None  # Frees the old part first.
                     part = meshes.put(task.parts[turn], meshes.replicated(mesh))
-                periods = (config.log_every, config.save_every, STEPS_PER_PART if len(task.parts) > 1 else last, last)
+                periods = (
+                    config.log_every,
+                    config.save_every,
+                    STEPS_PER_PART if len(task.parts) > 1 else last,
+                    last,
+                )
                 count = min(period - step % period for period in periods)
                 started = time.perf_counter()
                 state, metrics = stepper.advance(state, part, np.int32(count))
@@ -63,7 +76,11 @@ def train(task: Task, folder: Path, stop_at: int | None = None) -> State:
                 scenes = count * config.batch_size * config.accumulate
                 step += count
                 _check_finite(figures, step)
-                workdir.log(step, "train", figures | {"scenes_per_second": scenes / (time.perf_counter() - started)})
+                workdir.log(
+                    step,
+                    "train",
+                    figures | {"scenes_per_second": scenes / (time.perf_counter() - started)},
+                )
                 bar.set_postfix(loss=f"{figures['loss']:.4g}", refresh=False)
                 bar.update(count)
                 if multihost_utils.process_allgather(np.array(stop.is_set())).any():
@@ -90,7 +107,11 @@ def _check_finite(figures: dict[str, float], step: int) -> None:
 def _stop_requests() -> Iterator[threading.Event]:
     """Turns SIGTERM and Ctrl-C into a request to save and stop."""
     stop = threading.Event()
-    handled = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+    handled = (
+        (signal.SIGTERM, signal.SIGINT)
+        if threading.current_thread() is threading.main_thread()
+        else ()
+    )
     earlier = {number: signal.signal(number, lambda *_: stop.set()) for number in handled}
     try:
         yield stop

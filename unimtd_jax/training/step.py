@@ -33,7 +33,9 @@ def make_optimiser(config: Config) -> optax.GradientTransformation:
         def choose(path: Any, leaf: Array) -> optax.contrib.MuonDimensionNumbers | None:
             name = jax.tree_util.keystr(path)
             hidden = "kernel" in name and not any(part in name for part in ("head", "scorer"))
-            return optax.contrib.MuonDimensionNumbers() if hidden and min(leaf.shape) >= 16 else None
+            return (
+                optax.contrib.MuonDimensionNumbers() if hidden and min(leaf.shape) >= 16 else None
+            )
 
         return jax.tree_util.tree_map_with_path(choose, params)
 
@@ -68,7 +70,13 @@ class Stepper:
 
     def _first_state(self, seed: int) -> State:
         params = self._task.init(jax.random.key(seed))
-        return State(jnp.array(0, jnp.int32), jnp.array(seed, jnp.int32), params, params, self._optimiser.init(params))
+        return State(
+            jnp.array(0, jnp.int32),
+            jnp.array(seed, jnp.int32),
+            params,
+            params,
+            self._optimiser.init(params),
+        )
 
     def _advance(self, state: State, part: Any, count: Int[Array, ""]) -> tuple[State, Metrics]:
         """Takes `count` steps without returning to Python, and averages their metrics."""
@@ -87,7 +95,9 @@ class Stepper:
         @jax.jit
         def gradient(key: Array) -> tuple[Params, Metrics]:
             batch_key, loss_key = jax.random.split(key)
-            batch = jax.lax.with_sharding_constraint(task.draw(batch_key, part), meshes.by_scene(self._mesh))
+            batch = jax.lax.with_sharding_constraint(
+                task.draw(batch_key, part), meshes.by_scene(self._mesh)
+            )
             (loss, metrics), grads = jax.value_and_grad(task.loss, has_aux=True)(
                 state.params, batch, loss_key, state.step / config.steps
             )
@@ -96,11 +106,15 @@ class Stepper:
         def add(total: Any, key: Array) -> tuple[Any, None]:
             return optax.tree.add_scale(total, 1 / config.accumulate, gradient(key)), None
 
-        keys = jax.random.split(jax.random.fold_in(jax.random.key(state.seed), state.step), config.accumulate)
+        keys = jax.random.split(
+            jax.random.fold_in(jax.random.key(state.seed), state.step), config.accumulate
+        )
         if config.accumulate == 1:
             grads, metrics = gradient(keys[0])
         else:
-            (grads, metrics), _ = jax.lax.scan(add, optax.tree.zeros_like(gradient.eval_shape(keys[0])), keys)
+            (grads, metrics), _ = jax.lax.scan(
+                add, optax.tree.zeros_like(gradient.eval_shape(keys[0])), keys
+            )
         updates, optimiser = self._optimiser.update(grads, state.optimiser, state.params)
         params = optax.apply_updates(state.params, updates)
         decay = jnp.minimum(config.averaging, (1 + state.step) / (20 + state.step))

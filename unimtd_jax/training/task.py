@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from unimtd_jax.config import Config
+from unimtd_jax.errors import InputError
 from unimtd_jax.weights import Card, Variables
 
 Params = Any
@@ -38,3 +39,14 @@ def compute_dtype(config: Config) -> DTypeLike:
     if config.precision == "auto":
         return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
     return jnp.dtype(config.precision)
+
+
+def initial_params(fresh: Params, init: tuple[Card, Variables] | None) -> Params:
+    """The weights to fine-tune, if there are any; else the `fresh` ones."""
+    if init is None:
+        return fresh
+    if jax.tree.map(jnp.shape, init[1]["params"]) != jax.tree.map(jnp.shape, fresh):
+        raise InputError(
+            "The weights of --init do not fit the model that the other flags describe."
+        )
+    return jax.tree.map(jnp.asarray, init[1]["params"])

@@ -58,9 +58,15 @@ class Workdir:
     def _check_same_run(self, run: dict[str, Any]) -> None:
         record = self.path / "run.json"
         if not record.exists():
-            taken = [name for name in (weights.MODEL_FILE, "log.jsonl", "checkpoints") if (self.path / name).exists()]
+            taken = [
+                name
+                for name in (weights.MODEL_FILE, "log.jsonl", "checkpoints")
+                if (self.path / name).exists()
+            ]
             if taken and self._writes:
-                raise InputError(f"{self.path} holds {taken[0]} but no run.json. Use another --workdir.")
+                raise InputError(
+                    f"{self.path} holds {taken[0]} but no run.json. Use another --workdir."
+                )
             return
         try:
             earlier = dict(json.loads(record.read_text()))
@@ -87,7 +93,9 @@ class Workdir:
         kept = [line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step]
         with files.atomic(log) as scratch:
             scratch.write_text("".join(kept))
-        self._board = tensorboardX.SummaryWriter(str(self.path / "tensorboard"), purge_step=step + 1)
+        self._board = tensorboardX.SummaryWriter(
+            str(self.path / "tensorboard"), purge_step=step + 1
+        )
 
     def log(self, step: int, split: str, figures: dict[str, float]) -> None:
         if self._board is None:
@@ -105,4 +113,6 @@ class Workdir:
         with contextlib.suppress(InputError):  # A missing or broken export is simply replaced.
             best = weights.load(path)[0].validation.get("score", math.inf)
         if best is None or (not provisional and card.validation["score"] <= best):
-            weights.save(path, dataclasses.replace(card, validation={}) if provisional else card, variables)
+            weights.save(
+                path, dataclasses.replace(card, validation={}) if provisional else card, variables
+            )

@@ -34,7 +34,9 @@ class Card:
 def save(path: Path, card: Card, variables: Variables) -> None:
     described = dataclasses.asdict(card) | {"config": flatten(card.config)}
     arrays = traverse_util.flatten_dict(variables, sep="/")
-    files.write_arrays(path, arrays | {"card": json.dumps(described), "format_version": FORMAT_VERSION})
+    files.write_arrays(
+        path, arrays | {"card": json.dumps(described), "format_version": FORMAT_VERSION}
+    )
 
 
 def locate(name: str | os.PathLike[str]) -> Path:
@@ -44,7 +46,9 @@ def locate(name: str | os.PathLike[str]) -> Path:
     path = Path(name)
     if path.is_dir():
         if not (path / MODEL_FILE).is_file():
-            raise InputError(f"{path} holds no {MODEL_FILE}: no training run has saved a model there.")
+            raise InputError(
+                f"{path} holds no {MODEL_FILE}: no training run has saved a model there."
+            )
         return path / MODEL_FILE
     if not path.is_file():
         raise unknown_name("training folder, model file or shipped checkpoint", str(name), SHIPPED)
@@ -62,7 +66,8 @@ def load(name: str | os.PathLike[str], task: str | None = None) -> tuple[Card, V
         court = described["court"]
         card = Card(
             config=override(Config(), described["config"]),
-            court=court and Court(**court | {name: tuple(court[name]) for name in ("origin", "team")}),
+            court=court
+            and Court(**court | {name: tuple(court[name]) for name in ("origin", "team")}),
             trained_on=tuple(described["trained_on"]),
             step=described["step"],
             validation=described["validation"],

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 
 class Recording(Protocol):
     tracks: Tracks
+    options: ReadOptions  # As given, with what the format itself implies.
+
+    def as_result(self) -> Result:
+        """What `complete` wrote into this file, if anything."""
 
     def check_output(self, path: Path, samples: int) -> None:
         """Refuses, before any work, a path that `write` could not serve."""

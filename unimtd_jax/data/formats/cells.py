@@ -27,22 +27,39 @@ def is_text(column: pd.Series) -> bool:
 
 def text(column: pd.Series) -> pa.Array:
     """Trimmed, with null for each way of writing nothing."""
-    cells = pa.chunked_array(pa.array(column if column.dtype == _TEXT else column.astype("string").astype(_TEXT)))
+    cells = pa.chunked_array(
+        pa.array(column if column.dtype == _TEXT else column.astype("string").astype(_TEXT))
+    )
     trimmed = pc.utf8_trim_whitespace(cells.combine_chunks())
-    return pc.if_else(pc.is_in(pc.utf8_lower(trimmed), pa.array(_BLANKS, trimmed.type)), None, trimmed)
+    return pc.if_else(
+        pc.is_in(pc.utf8_lower(trimmed), pa.array(_BLANKS, trimmed.type)), None, trimmed
+    )
 
 
 def decimal_mark(columns: Sequence[pd.Series], separator: str | None, given: str | None) -> str:
     if given not in (None, ".", ","):
         raise InputError(f"--decimal is '.' or ',', not '{given}'.")
-    with_commas = [column for column in columns if is_text(column) and column.astype(_TEXT if column.dtype == _TEXT else "string").str.contains(",", regex=False).any()]
+    with_commas = [
+        column
+        for column in columns
+        if is_text(column)
+        and column.astype(_TEXT if column.dtype == _TEXT else "string")
+        .str.contains(",", regex=False)
+        .any()
+    ]
     if given or not with_commas:
         return given or "."
-    cells = pc.replace_substring(pa.concat_arrays([text(each) for each in columns if is_text(each)]), "\u2212", "-")
-    dots, commas = (pc.sum(pc.match_substring_regex(cells, _number_pattern(mark))).as_py() for mark in ".,")
+    cells = pc.replace_substring(
+        pa.concat_arrays([text(each) for each in columns if is_text(each)]), "\u2212", "-"
+    )
+    dots, commas = (
+        pc.sum(pc.match_substring_regex(cells, _number_pattern(mark))).as_py() for mark in ".,"
+    )
     if dots == commas and separator != ";":
         example = cells.filter(pc.match_substring(cells, ","))[0]
-        raise InputError(f"'{example}' may have a decimal comma or a thousands comma. Pass --decimal=, or --decimal=.")
+        raise InputError(
+            f"'{example}' may have a decimal comma or a thousands comma. Pass --decimal=, or --decimal=."
+        )
     return "." if dots > commas else ","
 
 
@@ -57,15 +74,24 @@ def numbers(column: pd.Series, name: Any, decimal: str) -> np.ndarray:
     cells = pc.replace_substring(text(column), "\u2212", "-")
     wrong = pc.index(pc.match_substring_regex(cells, _number_pattern(decimal)), False).as_py()
     if wrong >= 0:
-        raise InputError(f"row {column.index[wrong]} has '{cells[wrong]}' in column {name}, which is not a number.")
-    plain = pc.replace_substring(pc.replace_substring_regex(cells, rf"[^\w+\-{decimal}]", ""), decimal, ".")
+        raise InputError(
+            f"row {column.index[wrong]} has '{cells[wrong]}' in column {name}, which is not a number."
+        )
+    plain = pc.replace_substring(
+        pc.replace_substring_regex(cells, rf"[^\w+\-{decimal}]", ""), decimal, "."
+    )
     return np.array(plain.cast(pa.float64()))
 
 
 def labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """A code per row (-1 for none), and the labels in natural order. 7, 7.0 and " 7" are one."""
     codes, found = pd.factorize(column)
-    names = pd.Series(found).astype("string").str.strip().str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True)
+    names = (
+        pd.Series(found)
+        .astype("string")
+        .str.strip()
+        .str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True)
+    )
     names = names.mask(names.str.lower().isin(_BLANKS))
     padded = names.str.replace(r"\d+", lambda digits: digits[0].zfill(20), regex=True) + names
     order, keys = pd.factorize(padded, sort=True)
@@ -94,7 +120,10 @@ def put(column: pd.Series, rows: np.ndarray, values: Any, decimal: str) -> pd.Se
         new = pa.chunked_array(pa.array(as_cells(np.asarray(values), decimal))).combine_chunks()
         return pd.Series(pc.replace_with_mask(cells, where, new), column.index, _TEXT)
     if is_text(column):
-        column, values = column.astype(object), as_cells(np.asarray(values), decimal).to_numpy(object)
+        column, values = (
+            column.astype(object),
+            as_cells(np.asarray(values), decimal).to_numpy(object),
+        )
     elif column.dtype.kind in "iu" and (values != np.round(values)).any():
         column = column.astype(np.float64)
     elif column.dtype.kind in "iuf":

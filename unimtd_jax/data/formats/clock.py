@@ -30,17 +30,25 @@ def read_clock(column: pd.Series, name: Any, decimal: str) -> Clock:
         start = column.min()
         return Clock(
             ((column - start) / _SECOND).to_numpy(float, na_value=np.nan),
-            lambda ticks: (start + pd.to_timedelta(ticks, unit="s").round("us")).astype(column.dtype),
+            lambda ticks: (start + pd.to_timedelta(ticks, unit="s").round("us")).astype(
+                column.dtype
+            ),
         )
     if cells.is_text(column):
         sample = cells.text(column.head(1000)).drop_null()
         if len(sample) and ":" in sample[0].as_py():
-            codes, found = pd.factorize(pd.Series(cells.text(column).to_numpy(zero_copy_only=False)))
+            codes, found = pd.factorize(
+                pd.Series(cells.text(column).to_numpy(zero_copy_only=False))
+            )
             spelt = pd.Series(found, dtype="string")
-            ticks, spell, _ = _stopwatch(spelt) if re.fullmatch(_STOPWATCH, spelt[0]) else _dates(spelt)
+            ticks, spell, _ = (
+                _stopwatch(spelt) if re.fullmatch(_STOPWATCH, spelt[0]) else _dates(spelt)
+            )
             if np.isnan(ticks).any():
                 row = np.argmax(codes == np.argmax(np.isnan(ticks)))
-                raise InputError(f"row {column.index[row]} has '{column.iloc[row]}' in column {name}, which is not a time.")
+                raise InputError(
+                    f"row {column.index[row]} has '{column.iloc[row]}' in column {name}, which is not a time."
+                )
             return Clock(np.append(ticks, np.nan)[codes], spell)
     ticks = cells.numbers(column, name, decimal)
     whole = np.array_equal(ticks, np.round(ticks), equal_nan=True)
@@ -83,18 +91,29 @@ def _dates(spelt: pd.Series) -> Clock:
             style = guess_datetime_format(spelt[spelt.str.len().idxmax()], dayfirst=day_first)
         dates = pd.to_datetime(spelt, format="mixed", dayfirst=day_first, utc=True, errors="coerce")
         if style:  # A strict reading, which tells day from month; whole seconds may lack decimals.
-            strict, plain = (pd.to_datetime(spelt, format=each, utc=True, errors="coerce") for each in (style, style.replace(".%f", "")))
+            strict, plain = (
+                pd.to_datetime(spelt, format=each, utc=True, errors="coerce")
+                for each in (style, style.replace(".%f", ""))
+            )
             dates = strict.fillna(plain)
         readings.append((style or "%Y-%m-%dT%H:%M:%S.%f", dates))
     whole = [reading for reading in readings if reading[1].notna().all()]
     if len(whole) == 2 and not (whole[0][1].diff()[1:] == whole[1][1].diff()[1:]).all():
-        raise InputError(f"dates such as '{spelt[0]}' may have the day or the month first. Write the year first.")
+        raise InputError(
+            f"dates such as '{spelt[0]}' may have the day or the month first. Write the year first."
+        )
     style, dates = (whole or readings)[0]
     start, digits = dates.min(), _digits(spelt)
     zone = pd.Timestamp(spelt[0]).tz if "%z" in style else "UTC"
 
     def spell(ticks: np.ndarray) -> np.ndarray:
-        new = (start + pd.to_timedelta(np.round(ticks, digits), unit="s").round("us")).tz_convert(zone)
-        return new.strftime(style).str.replace(rf"(:\d\d\.\d{{{digits}}})\d+", r"\1", regex=True).to_numpy(str)
+        new = (start + pd.to_timedelta(np.round(ticks, digits), unit="s").round("us")).tz_convert(
+            zone
+        )
+        return (
+            new.strftime(style)
+            .str.replace(rf"(:\d\d\.\d{{{digits}}})\d+", r"\1", regex=True)
+            .to_numpy(str)
+        )
 
     return Clock(((dates - start) / _SECOND).to_numpy(float, na_value=np.nan), spell)

@@ -18,7 +18,17 @@ ALIASES = {
     "y": ("y", "yloc", "posy", "ypos", "positiony", "ym", *LATITUDES),
     "team": ("team", "teamid", "club"),
 }  # fmt: skip
-SCENES = ("scene", "sceneid", "gameid", "matchid", "playid", "period", "periodid", "clip", "sequence")
+SCENES = (
+    "scene",
+    "sceneid",
+    "gameid",
+    "matchid",
+    "playid",
+    "period",
+    "periodid",
+    "clip",
+    "sequence",
+)
 BOXES = (("bbleft", "bbtop", "bbwidth", "bbheight"), ("left", "top", "width", "height"))
 CORNERS = (("l", "t", "r", "b"), ("left", "top", "right", "bottom"))
 
@@ -53,10 +63,14 @@ class Position(NamedTuple):
     degrees: bool = False
 
     @classmethod
-    def find(cls, names: Sequence[Any], x_name: str | None = None, y_name: str | None = None) -> "Position | None":
+    def find(
+        cls, names: Sequence[Any], x_name: str | None = None, y_name: str | None = None
+    ) -> "Position | None":
         x, y = find(names, "x", x_name), find(names, "y", y_name)
         if x is not None and y is not None:
-            return cls((x, y), degrees=plain(names[x]) in LONGITUDES and plain(names[y]) in LATITUDES)
+            return cls(
+                (x, y), degrees=plain(names[x]) in LONGITUDES and plain(names[y]) in LATITUDES
+            )
         plains = [plain(name) for name in names]
         for box in (*BOXES, *CORNERS):
             if set(box) <= set(plains):

@@ -17,7 +17,9 @@ class Globe(NamedTuple):
     def around(cls, tracks: Tracks) -> "Globe":
         degrees, scene = tracks.xy[tracks.observed], tracks.scene[tracks.owner[tracks.observed]]
         if (np.abs(degrees) > (360, 90)).any():
-            raise InputError("some latitudes or longitudes are not degrees. If none are, pass --degrees=false.")
+            raise InputError(
+                "some latitudes or longitudes are not degrees. If none are, pass --degrees=false."
+            )
         longitude, latitude = np.radians(degrees).T
 
         def total(values: np.ndarray | None) -> np.ndarray:

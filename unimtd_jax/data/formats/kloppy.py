@@ -27,7 +27,9 @@ def load(provider: str, paths: Sequence[Path]) -> tuple[pd.DataFrame, float | No
         raise unknown_name("kloppy provider", provider, LOADERS)
     function, roles = LOADERS[provider]
     if len(paths) != len(roles):
-        raise InputError(f"kloppy:{provider} takes {len(roles)} files, in this order: {', '.join(roles)}.")
+        raise InputError(
+            f"kloppy:{provider} takes {len(roles)} files, in this order: {', '.join(roles)}."
+        )
     try:
         loader = getattr(importlib.import_module(f"kloppy.{provider}"), function)
     except ImportError as error:
@@ -38,13 +40,18 @@ def load(provider: str, paths: Sequence[Path]) -> tuple[pd.DataFrame, float | No
         try:
             dataset = loader(*opened, coordinates=provider.replace("second", "second_"))
         except Exception as error:  # Each provider's parser fails in its own way.
-            raise InputError(f"kloppy cannot read {paths[-1]} as {provider} data: {error!r}") from error
+            raise InputError(
+                f"kloppy cannot read {paths[-1]} as {provider} data: {error!r}"
+            ) from error
     rows = [
         (frame.period.id, frame.frame_id, agent, team, point.x, point.y)
         for frame in dataset
         for agent, team, point in (
             ("ball", "ball", frame.ball_coordinates),
-            *((player.player_id, player.team.ground.value, data.coordinates) for player, data in frame.players_data.items()),
+            *(
+                (player.player_id, player.team.ground.value, data.coordinates)
+                for player, data in frame.players_data.items()
+            ),
         )
         if point is not None
     ]

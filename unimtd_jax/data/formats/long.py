@@ -34,39 +34,70 @@ class LongTable(TableRecording):
         team_column = columns.find(names, "team", options.team_column)
         self._keys = {index for index in (agent_column, team_column) if index is not None}
         everyone = np.zeros(len(xy), int), [""]
-        agent, agent_names = everyone if agent_column is None else cells.labels(source.cells[agent_column])
-        team, team_names = everyone if team_column is None else cells.labels(source.cells[team_column])
+        agent, agent_names = (
+            everyone if agent_column is None else cells.labels(source.cells[agent_column])
+        )
+        team, team_names = (
+            everyone if team_column is None else cells.labels(source.cells[team_column])
+        )
         if no_id in agent_names:
             agent[agent == agent_names.index(no_id)] = -1
         scene = self._scene_codes()
         key = np.where(agent >= 0, scene * len(agent_names) + agent, -1)
         if _teams_share_ids(key, team, self._ticks):
-            key = np.where(agent >= 0, (scene * (len(team_names) + 1) + team + 1) * len(agent_names) + agent, -1)
+            key = np.where(
+                agent >= 0,
+                (scene * (len(team_names) + 1) + team + 1) * len(agent_names) + agent,
+                -1,
+            )
         self.rows = rows = self._index(key, scene, ~self._blank)
-        if len(rows.used) > 10 and rows.length.max() == 1 < rows.first_frame.max() and not options.agent_column:
-            raise InputError("every id has a single row. Name the column of ids with --agent_column.")
+        if (
+            len(rows.used) > 10
+            and rows.length.max() == 1 < rows.first_frame.max()
+            and not options.agent_column
+        ):
+            raise InputError(
+                "every id has a single row. Name the column of ids with --agent_column."
+            )
         try:
             placed = rows.place(np.c_[xy, size], options.repeats)
         except InputError as error:
             if agent_column is not None:
                 raise
-            raise InputError("no column holds the agents' ids. Name it with --agent_column.") from error
+            raise InputError(
+                "no column holds the agents' ids. Name it with --agent_column."
+            ) from error
 
         def label_of_track(codes: np.ndarray, labels: list[str]) -> list[str]:
             found = np.full(len(rows.length), -1)
             np.maximum.at(found, rows.track[rows.used], codes[rows.used])
             return list(np.array([*labels, ""], object)[found])
 
-        teams = team_codes(rows.scene, label_of_track(team, team_names), label_of_track(agent, agent_names))
+        teams = team_codes(
+            rows.scene, label_of_track(team, team_names), label_of_track(agent, agent_names)
+        )
         present = np.ones(len(placed), bool)
-        tracks = Tracks(placed[:, :2].copy(), present, rows.length, rows.first_frame, rows.scene, teams, self._fps())
+        tracks = Tracks(
+            placed[:, :2].copy(),
+            present,
+            rows.length,
+            rows.first_frame,
+            rows.scene,
+            teams,
+            self._fps(),
+        )
         self._set_tracks(tracks, placed[:, 2:])
+
+    def _added_by_point(self, name: str) -> np.ndarray:
+        return self.rows.place(self._added_by_row(name)[:, None], "first")[:, 0]
 
     def _render(self, result: Result, xy: np.ndarray) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
         table, point, source = self._with_new_rows(result.tracks.length, result.changed, self._keys)
         # A blank row also takes the position that a repeat of it gives.
         asks = (source < 0) | self._blank[source]
-        rows = np.flatnonzero((point >= 0) & (result.changed[point] | (asks & ~np.isnan(xy[point, 0]))))
+        rows = np.flatnonzero(
+            (point >= 0) & (result.changed[point] | (asks & ~np.isnan(xy[point, 0])))
+        )
         self._put_positions(table, self._position, rows, point[rows], result, xy)
         return table, {name: by_row(values, point) for name, values in result.columns.items()}
 

@@ -17,7 +17,21 @@ from unimtd_jax.errors import InputError
 _HEADERLESS = {
     "eth": (("frame", "agent", "x", "y"), 2.5),
     "mot": (("frame", "agent", "left", "top", "width", "height"), None),
-    "kitti": (("frame", "agent", "type", "truncated", "occluded", "alpha", "left", "top", "right", "bottom"), 10.0),
+    "kitti": (
+        (
+            "frame",
+            "agent",
+            "type",
+            "truncated",
+            "occluded",
+            "alpha",
+            "left",
+            "top",
+            "right",
+            "bottom",
+        ),
+        10.0,
+    ),
 }
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d[.,]?(e[-+]?\d+)?", re.IGNORECASE)
 
@@ -27,7 +41,9 @@ def interpret(source: Sheet, options: ReadOptions) -> TableRecording:
         head = source.head()
         if not head:
             raise InputError("the table has no rows.")
-        if options.format == "soccertrack" or (not options.format and soccertrack.header_row(head) is not None):
+        if options.format == "soccertrack" or (
+            not options.format and soccertrack.header_row(head) is not None
+        ):
             return soccertrack.interpret(source, options)
         row = _header_row(head, options)
         if row is None or (options.format in _HEADERLESS and not Position.find(head[row][:6])):
@@ -41,13 +57,25 @@ def interpret(source: Sheet, options: ReadOptions) -> TableRecording:
 
 def _header_row(head: list[list[str]], options: ReadOptions) -> int | None:
     """The first row that names positions; failing that, a full row of words above the numbers."""
-    wordy = [index for index, row in enumerate(head) if sum(bool(cell) and not _NUMBER.fullmatch(cell) for cell in row) > max(len(row) // 2, 2)]
-    named = {columns.plain(options.x_column or ""), *columns.ALIASES["x"], "left", "bbleft", "l"} - {""}
+    wordy = [
+        index
+        for index, row in enumerate(head)
+        if sum(bool(cell) and not _NUMBER.fullmatch(cell) for cell in row) > max(len(row) // 2, 2)
+    ]
+    named = {
+        columns.plain(options.x_column or ""),
+        *columns.ALIASES["x"],
+        "left",
+        "bbleft",
+        "l",
+    } - {""}
     for index, row in enumerate(head):
         if named & set(map(columns.plain, row)) or find_agents(row):
             return index
     if any({"period", "frame", "time", "ball"} <= set(map(columns.plain, row)) for row in head):
-        raise InputError("it is Metrica data. Give the home and the away file, with --format=kloppy:metrica.")
+        raise InputError(
+            "it is Metrica data. Give the home and the away file, with --format=kloppy:metrica."
+        )
     return wordy[0] if wordy else None
 
 
@@ -68,19 +96,28 @@ def _headerless(source: Sheet, head: list[list[str]], options: ReadOptions) -> L
     elif name is None and source.suffix == ".txt":
         name = {4: "eth", 9: "mot", 10: "mot"}.get(width)
     if name not in _HEADERLESS:
-        raise InputError("it has no header. Add one (frame, agent, x, y), or pass --format=eth, mot or kitti.")
+        raise InputError(
+            "it has no header. Add one (frame, agent, x, y), or pass --format=eth, mot or kitti."
+        )
     leading, fps = _HEADERLESS[name]
     if width < len(leading):
-        raise InputError(f"it has {width} columns, and the {name} format starts with: {', '.join(leading)}.")
+        raise InputError(
+            f"it has {width} columns, and the {name} format starts with: {', '.join(leading)}."
+        )
     names = [*leading, *(f"column_{index + 1}" for index in range(len(leading), width))]
-    options = dataclasses.replace(options, fps=options.fps or fps)
+    options = dataclasses.replace(
+        options, fps=options.fps or fps, pitch=options.pitch or (None if name == "eth" else "image")
+    )
     return LongTable(source.under(top, names, fixed_header=[]), options, no_id="-1")
 
 
 def _with_provider_columns(names: list[Any], options: ReadOptions) -> ReadOptions:
     """In the NFL's tables the ball has no id, but it has a name."""
     plains = set(map(columns.plain, names))
-    if options.format not in ("ngs", "big_data_bowl") and not {"nflid", "displayname", "playid"} <= plains:
+    if (
+        options.format not in ("ngs", "big_data_bowl")
+        and not {"nflid", "displayname", "playid"} <= plains
+    ):
         return options
     team = "possessionFlag" if "possessionflag" in plains else None
     return dataclasses.replace(
@@ -88,4 +125,5 @@ def _with_provider_columns(names: list[Any], options: ReadOptions) -> ReadOption
         agent_column=options.agent_column or "displayName",
         team_column=team if options.team_column is None else options.team_column,
         fps=options.fps or 10.0,
+        pitch=options.pitch or "football",
     )

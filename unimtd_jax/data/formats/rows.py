@@ -35,7 +35,12 @@ class Rows:
 
     @classmethod
     def index(
-        cls, track: np.ndarray, scene_of_track: np.ndarray, ticks: np.ndarray, counted: bool, line: pd.Index
+        cls,
+        track: np.ndarray,
+        scene_of_track: np.ndarray,
+        ticks: np.ndarray,
+        counted: bool,
+        line: pd.Index,
     ) -> "Rows":
         """`ticks` are exact if `counted`, and otherwise times that may jitter."""
         used = np.flatnonzero(track >= 0)
@@ -55,14 +60,20 @@ class Rows:
             raise _stray(line[order[elapsed.argmax()]])
         # Over a track's first rows, jitter cancels, and drift has not yet begun.
         early = offset < 50
-        drift = np.bincount(owner, early * (time - time[first][owner] - offset * step)) / np.bincount(owner, early)
+        drift = np.bincount(
+            owner, early * (time - time[first][owner] - offset * step)
+        ) / np.bincount(owner, early)
         origin = pd.Series(time[first] + drift)
-        first_frame = ((origin - origin.groupby(scene_of_track).transform("min")) / step).round().to_numpy()
+        first_frame = (
+            ((origin - origin.groupby(scene_of_track).transform("min")) / step).round().to_numpy()
+        )
         if (first_frame + length).max() > MAX_FRAMES:
             raise _stray(line[order[first[(first_frame + length).argmax()]]])
         offsets = np.zeros(len(track), int)
         offsets[order] = offset
-        return cls(track, offsets, line, length.astype(int), first_frame.astype(int), scene_of_track, step)
+        return cls(
+            track, offsets, line, length.astype(int), first_frame.astype(int), scene_of_track, step
+        )
 
     def place(self, values: Float[np.ndarray, "rows columns"], repeats: str | None) -> np.ndarray:
         """The rows' values by point, with NaN where no row gives any. Exact repeats are harmless."""
@@ -84,7 +95,9 @@ class Rows:
             )
         return np.append(values, np.full((1, values.shape[1]), np.nan), axis=0)[first_row]
 
-    def with_new(self, length: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def with_new(
+        self, length: np.ndarray, wanted: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The output's rows, with one more for each `wanted` point that has none.
 
         Returns each one's point, the input row that it is or follows, and its frames since that row.
@@ -95,7 +108,9 @@ class Rows:
         new = np.flatnonzero(wanted & (row_of_point < 0))
         if not len(new):
             return point, np.arange(count), np.zeros(count, int)
-        previous = np.maximum.accumulate(np.where(row_of_point >= 0, np.arange(len(wanted)), 0))[new]
+        previous = np.maximum.accumulate(np.where(row_of_point >= 0, np.arange(len(wanted)), 0))[
+            new
+        ]
         source = row_of_point[previous]
         # In a file that goes frame by frame, new rows join their frame; otherwise, their track.
         frame = self.first_frame[self.track] + self.offset
@@ -106,7 +121,9 @@ class Rows:
         after = source
         if (np.diff(moment[self.used]) >= 0).all():
             after = self.used[np.searchsorted(moment[self.used], new_moment, side="right") - 1]
-        order = np.lexsort((np.append(np.full(count, -1), new_moment), np.append(np.arange(count), after)))
+        order = np.lexsort(
+            (np.append(np.full(count, -1), new_moment), np.append(np.arange(count), after))
+        )
         return (
             np.append(point, new)[order],
             np.append(np.arange(count), source)[order],

@@ -39,9 +39,13 @@ class Sheet:
     def head(self, rows: int = 30) -> list[list[str]]:
         return [[str(cell).strip() for cell in row] for row in self.cells.head(rows).to_numpy()]
 
-    def under(self, rows: int, names: Sequence[Any], fixed_header: list[list[str]] | None = None) -> "Sheet":
+    def under(
+        self, rows: int, names: Sequence[Any], fixed_header: list[list[str]] | None = None
+    ) -> "Sheet":
         """The sheet below its first `rows`, with these column names."""
-        return dataclasses.replace(self, cells=self.cells.iloc[rows:], names=list(names), fixed_header=fixed_header)
+        return dataclasses.replace(
+            self, cells=self.cells.iloc[rows:], names=list(names), fixed_header=fixed_header
+        )
 
     def keeps_layout(self, path: Path) -> bool:
         return self.fixed_header is not None and path.suffix.lower() in (self.suffix, ".txt")
@@ -70,7 +74,9 @@ def read(path: Path, encoding: str | None) -> Sheet:
             "such as --encoding=cp1252 or --encoding=utf-16."
         ) from error
     sample = text[: 1 << 20].split("\n", _SAMPLE_LINES)
-    separator, width, skipped = _layout(sample[:-1] if len(text) > 1 << 20 else sample[:_SAMPLE_LINES])
+    separator, width, skipped = _layout(
+        sample[:-1] if len(text) > 1 << 20 else sample[:_SAMPLE_LINES]
+    )
     if separator == " ":
         text = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]+", " ", text))
     cells = _parse(text, separator, width, skipped)
@@ -82,7 +88,11 @@ def _layout(lines: list[str]) -> tuple[str, int, int]:
     for separator in _SEPARATORS:
         with contextlib.suppress(csv.Error):
             widths = [
-                len(line.split() if separator == " " else next(csv.reader([line], delimiter=separator)))
+                len(
+                    line.split()
+                    if separator == " "
+                    else next(csv.reader([line], delimiter=separator))
+                )
                 for line in lines
             ]
             counts = collections.Counter(width for width in reversed(widths) if width >= 3)
@@ -108,7 +118,10 @@ def _parse(text: str, separator: str, width: int, skipped: int) -> pd.DataFrame:
             pa.BufferReader(text.encode()),
             pyarrow.csv.ReadOptions(column_names=names, skip_rows=skipped, use_threads=False),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
+                delimiter=separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_ragged,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
         )
@@ -134,7 +147,9 @@ def write(path: Path, table: pd.DataFrame, like: Sheet, decimal: str) -> None:
         if suffix in PARQUET:
             if table.columns.has_duplicates:
                 raise InputError("Parquet cannot hold two columns of one name. Write .csv instead.")
-            (table.apply(_typed, decimal=decimal) if like.separator else table).to_parquet(scratch, index=False)
+            (table.apply(_typed, decimal=decimal) if like.separator else table).to_parquet(
+                scratch, index=False
+            )
             return
         separator = like.separator or ","
         if suffix != like.suffix and not like.keeps_layout(path):
@@ -147,23 +162,33 @@ def write(path: Path, table: pd.DataFrame, like: Sheet, decimal: str) -> None:
         csv.writer(header, delimiter=separator, lineterminator="\n").writerows(rows or [])
         with scratch.open("wb") as file:
             file.write(header.getvalue().encode())
-            _write_rows(file, [pa.chunked_array(pa.array(column)) for _, column in table.items()], separator)
+            _write_rows(
+                file, [pa.chunked_array(pa.array(column)) for _, column in table.items()], separator
+            )
 
 
 def _write_rows(file: Any, columns: list[pa.ChunkedArray], separator: str) -> None:
     """Quotes only the cells that need it, which Arrow's own writer cannot do."""
     special = f'[{re.escape(separator)}"\n\r]'.replace("\\\t", "\t")
-    quote, nothing, joint, newline = (pa.scalar(each, pa.large_string()) for each in ('"', "", separator, "\n"))
+    quote, nothing, joint, newline = (
+        pa.scalar(each, pa.large_string()) for each in ('"', "", separator, "\n")
+    )
 
     def quoted(column: pa.Array) -> pa.Array:
         if not _any_byte(column, f'{separator}"\n\r'):
             return column
-        wrapped = pc.binary_join_element_wise(quote, pc.replace_substring(column, '"', '""'), quote, nothing)
+        wrapped = pc.binary_join_element_wise(
+            quote, pc.replace_substring(column, '"', '""'), quote, nothing
+        )
         return pc.if_else(pc.match_substring_regex(column, special), wrapped, column)
 
     for first, last in itertools.pairwise([*range(0, len(columns[0]), 1 << 18), len(columns[0])]):
-        cells = [quoted(pa.concat_arrays(column[first:last].fill_null("").chunks)) for column in columns]
-        lines = pc.binary_join_element_wise(pc.binary_join_element_wise(*cells, joint), nothing, newline)
+        cells = [
+            quoted(pa.concat_arrays(column[first:last].fill_null("").chunks)) for column in columns
+        ]
+        lines = pc.binary_join_element_wise(
+            pc.binary_join_element_wise(*cells, joint), nothing, newline
+        )
         file.write(_bytes(lines))
 
 

@@ -13,7 +13,14 @@ FPS = 30.0
 
 def header_row(head: list[list[str]]) -> int | None:
     firsts = [row[0].lower() for row in head]
-    return next((row for row in range(len(head)) if firsts[row : row + 3] == ["teamid", "playerid", "attributes"]), None)
+    return next(
+        (
+            row
+            for row in range(len(head))
+            if firsts[row : row + 3] == ["teamid", "playerid", "attributes"]
+        ),
+        None,
+    )
 
 
 def interpret(source: Sheet, options: ReadOptions) -> WideTable:
@@ -33,7 +40,10 @@ def interpret(source: Sheet, options: ReadOptions) -> WideTable:
         agents.append(Agent("ball" if is_ball else f"{team}_{player}", f"team {team}", position))
     on_pitch = len(agents[0].position.columns) == 2
     options = dataclasses.replace(
-        options, fps=options.fps or FPS, missing=options.missing or ((0, 0) if on_pitch else None)
+        options,
+        fps=options.fps or FPS,
+        missing=options.missing or ((0, 0) if on_pitch else None),
+        pitch=options.pitch or ("soccer" if on_pitch else "image"),
     )
     names = ["frame", *("_".join(heading) for heading in headings)]
     return WideTable(source.under(end, names, fixed_header=head[top:end]), options, agents)

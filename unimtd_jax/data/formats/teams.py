@@ -14,8 +14,18 @@ def team_codes(scene: np.ndarray, team: Sequence[str], agent: Sequence[str]) -> 
     """Per track; "" is no label. Labels that do not make two teams and a ball are ignored."""
     tracks = pd.DataFrame({"scene": scene, "team": pd.Series(team, dtype="string").str.lower()})
     alone = tracks.groupby(["scene", "team"])["team"].transform("size") == 1
-    ball = tracks["team"].isin(_BALL_NAMES) | pd.Series(agent, dtype="string").str.lower().isin(_BALL_NAMES)
+    ball = tracks["team"].isin(_BALL_NAMES) | pd.Series(agent, dtype="string").str.lower().isin(
+        _BALL_NAMES
+    )
     ball |= tracks["team"].isin(("0", "-1")) & alone
-    rank = tracks["team"].mask(ball | (tracks["team"] == "")).groupby(scene).rank(method="dense").astype(float)
+    rank = (
+        tracks["team"]
+        .mask(ball | (tracks["team"] == ""))
+        .groupby(scene)
+        .rank(method="dense")
+        .astype(float)
+    )
     sides = rank.groupby(scene).transform("max")
-    return np.select([ball.to_numpy(bool), rank.notna() & (sides <= 2)], [BALL, FIRST_TEAM + rank - 1], NO_TEAM).astype(int)
+    return np.select(
+        [ball.to_numpy(bool), rank.notna() & (sides <= 2)], [BALL, FIRST_TEAM + rank - 1], NO_TEAM
+    ).astype(int)

@@ -1,0 +1,69 @@
+import importlib.util
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Tests compile far more than they compute. Subprocesses inherit these settings.
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ.setdefault(
+    "JAX_COMPILATION_CACHE_DIR", f"{tempfile.gettempdir()}/unimtd-tests-{os.getuid()}"
+)
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+
+
+@pytest.fixture(scope="session")
+def data():
+    if "UNIMTD_DATA" not in os.environ:
+        pytest.skip("UNIMTD_DATA does not name the folder of real tracking data")
+    return Path(os.environ["UNIMTD_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def score(data):
+    """The benchmark's own scorer, which lies beside the data."""
+    path = data.parent / "tools" / "score.py"
+    if not path.exists():
+        pytest.skip("the benchmark's scorer is not beside the data")
+    sys.dont_write_bytecode = True
+    spec = importlib.util.spec_from_file_location("score", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@pytest.fixture(scope="session")
+def general():
+    import unimtd_jax
+
+    return unimtd_jax.load("general")
+
+
+@pytest.fixture(scope="session")
+def online():
+    import unimtd_jax
+
+    return unimtd_jax.load_filter("online")
+
+
+@pytest.fixture
+def unimtd(capsys, tmp_path, monkeypatch):
+    """Runs the command line in a scratch folder. With `fails`, returns its one line of error."""
+    from unimtd_jax.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, fails=False):
+        status = main([str(each) for each in arguments])
+        out, err = capsys.readouterr()
+        assert bool(status) == fails, err
+        if fails:
+            message = err[err.index("unimtd: ") :]
+            assert message.count("\n") == 1
+            return message
+        return out
+
+    return run

@@ -1,0 +1,143 @@
+import dataclasses
+import functools
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+from tests.helpers import micro, random_scene, random_weights
+from unimtd_jax.config import Court, LossConfig, preset
+from unimtd_jax.model.losses import total_loss
+from unimtd_jax.model.unimtd import UniMTD
+
+KEY = jax.random.key(1)
+COURT = Court((0, 0), 8.0, 0.2, 10.0, "m", (0, 1, 1, 2, 2, 2, 2), identities=False)
+LITERAL = {
+    "model__anchor": False,
+    "model__patch": 1,
+    "model__knots": 1,
+    "model__hypotheses": 1,
+    "model__cosines": 0,
+}
+VARIANTS = {
+    "any unit": (micro(model__relative=True, model__blocks=3), None),
+    "identities": (micro(), dataclasses.replace(COURT, identities=True)),
+    "as printed": (micro(**LITERAL), COURT),
+}
+
+
+@functools.cache
+def sampler(variant):
+    config, court = VARIANTS[variant]
+    model = UniMTD(config.model, court)
+    variables = random_weights(model, random_scene(), KEY, 1)
+    if model.slots:
+        root = variables["measured"]["formation_covariance"]
+        variables["measured"]["formation_covariance"] = 100 * root @ root.T
+    return jax.jit(
+        lambda scene, samples=6: model.apply(variables, scene, KEY, samples), static_argnums=1
+    )
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("junk", [np.nan, np.inf, -1e30])
+def test_hidden_values_change_no_output_bit(variant, junk):
+    scene = random_scene()
+    spoiled = dataclasses.replace(
+        scene, xy=np.where(scene.observed[..., None], scene.xy, np.float32(junk))
+    )
+    prediction = sampler(variant)(spoiled)
+    chex.assert_tree_all_finite(prediction)
+    chex.assert_trees_all_equal(prediction, sampler(variant)(scene))
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_observed_values_come_back_bit_for_bit(variant):
+    scene = random_scene()
+    prediction = jax.device_get(sampler(variant)(scene))
+    for paths in (prediction.xy, *prediction.samples.swapaxes(0, 1)):
+        np.testing.assert_array_equal(paths[scene.observed], scene.xy[scene.observed])
+    assert (prediction.radius[scene.observed] == 0).all()
+    assert (prediction.radius[scene.hidden] > 0).all()
+    np.testing.assert_allclose(prediction.weight.sum(1), 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("variant", ["any unit", "as printed"])
+@pytest.mark.parametrize("seed", range(4))
+def test_reordering_agents_only_reorders_the_estimate(variant, seed):
+    scene, order = random_scene(seed), np.random.default_rng(seed).permutation(7)
+    moved = dataclasses.replace(
+        scene,
+        xy=scene.xy[:, :, order],
+        observed=scene.observed[..., order],
+        present=scene.present[..., order],
+        team=scene.team[:, order],
+    )
+    first, second = sampler(variant)(scene), sampler(variant)(moved)
+    np.testing.assert_allclose(second.xy, first.xy[:, :, order], atol=2e-3)
+    np.testing.assert_allclose(second.radius, first.radius[:, :, order], rtol=2e-3)
+
+
+def test_padding_and_the_rest_of_the_batch_change_nothing():
+    scene, crowd = random_scene(), random_scene(5, batch=3, agents=10)
+    crowd.xy[1, :, :7], crowd.team[1, :7] = scene.xy[0], scene.team[0]
+    crowd.present[1], crowd.observed[1, :, :7] = (
+        np.pad(scene.present[0], ((0, 0), (0, 3))),
+        scene.observed[0],
+    )
+    alone, padded = jax.device_get((sampler("any unit")(scene), sampler("any unit")(crowd)))
+    there = scene.present[0]
+    np.testing.assert_allclose(padded.xy[1, :, :7][there], alone.xy[0][there], atol=2e-3)
+    np.testing.assert_allclose(
+        padded.samples[1, :, :, :7][:, there], alone.samples[0][:, there], rtol=2e-3, atol=5e-3
+    )
+
+
+def test_unseen_team_mates_share_an_estimate_but_not_their_samples():
+    prediction = sampler("any unit")(random_scene())
+    np.testing.assert_allclose(prediction.xy[:, :, 1], prediction.xy[:, :, 2], atol=1e-3)
+    assert np.abs(prediction.samples[..., 1, :] - prediction.samples[..., 2, :]).mean() > 0.1
+
+
+def test_samples_beyond_the_starts_are_new_ones():
+    samples = np.asarray(sampler("any unit")(random_scene()).samples)
+    assert len(np.unique(samples[0].reshape(6, -1), axis=0)) == 6
+
+
+def test_paper_preset_has_the_papers_size():
+    def millions(**changes):
+        model = UniMTD(
+            preset("paper", {f"model.{name}": value for name, value in changes.items()}).model,
+            COURT,
+        )
+        shapes = jax.eval_shape(lambda: model.init(KEY, random_scene(), KEY, 1))
+        return sum(leaf.size for leaf in jax.tree.leaves(shapes["params"])) / 1e6
+
+    assert millions() == pytest.approx(37.19, rel=0.1)
+    assert millions(experts=16) - millions(experts=4) == pytest.approx(41.93 - 27.71, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "name, changes",
+    [
+        ("paper", {}),
+        ("paper", {"model.remat": True, "model.from_noise": True, "model.cdiff_steps": 200}),
+        ("lstm", {}),
+        ("transformer", {}),
+        ("default", {"model.adaptive_router": False, "model.removal": False, "model.cdiff": False}),
+    ],
+)
+def test_each_variant_has_a_gradient_for_its_weights(name, changes):
+    model, scene = UniMTD(preset(name, changes).model, COURT, jax.numpy.bfloat16), random_scene()
+    variables = jax.eval_shape(lambda: model.init(KEY, scene, KEY, 1))
+    truth = dataclasses.replace(scene, observed=scene.present)
+
+    def loss(variables):
+        return model.apply(variables, truth, scene.observed, KEY, LossConfig(), method=total_loss)[
+            0
+        ]
+
+    chex.assert_trees_all_equal_shapes_and_dtypes(
+        jax.eval_shape(jax.grad(loss), variables), variables
+    )

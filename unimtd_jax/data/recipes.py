@@ -1,0 +1,174 @@
+"""Provider downloads to a corpus, by each benchmark's published recipe."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from unimtd_jax.data import formats
+from unimtd_jax.data.corpus import SCENE_FRAMES, Corpus
+from unimtd_jax.data.formats import basketball
+from unimtd_jax.data.masks import benchmark_masks
+from unimtd_jax.data.options import ReadOptions
+from unimtd_jax.data.tracks import Tracks
+from unimtd_jax.errors import InputError
+
+_TEST_SHARE = 0.2
+
+
+class Recipe(NamedTuple):
+    stride: int  # Frames between one scene's start and the next.
+    unit: str = ""
+    size: tuple[float, float] | None = None
+    fps: float = 0.0
+    side: int = 0  # Players in each team; 0 where agents come and go.
+    stays_inside: bool = False  # Scenes in which anyone leaves the court are left out.
+    identities: bool = False
+
+
+RECIPES = {
+    "soccertrack": Recipe(4, "px", (3840, 2160), 30, side=11, identities=True),
+    "basketball_u": Recipe(50, "ft", (94, 50), 6.25, side=5, stays_inside=True),
+    "sportvu": Recipe(10, "ft", (94, 50), 6.25, side=5, stays_inside=True),
+    "big_data_bowl": Recipe(50, "yd", (120, 53.5), 10, side=11, stays_inside=True),
+    "ngs": Recipe(10, "yd", (120, 53.3), 10, side=11),
+    "omni_mot": Recipe(50, "px", (1920, 1080)),
+}
+_ANY_FORMAT = Recipe(10)
+
+
+def prepare(paths: Sequence[Path], options: ReadOptions) -> Corpus:
+    recipe = RECIPES.get(options.format or "", _ANY_FORMAT)
+    progress = tqdm(paths, desc="prepare", unit="file", delay=3, leave=False)
+    if recipe.side:
+        team = np.repeat([0, 1, 2], [1, recipe.side, recipe.side])
+        by_file = [_full_clips(path, options, team) for path in progress]
+        clips = [clip for each in by_file for clip in each]
+        if not clips:
+            raise InputError(f"No play has the ball and {recipe.side} players a side.")
+        corpus = Corpus.from_clips(
+            clips, [np.ones(clip.shape[:2], bool) for clip in clips], team, recipe.fps
+        )
+        counts = list(map(len, by_file))
+    else:
+        recordings = [formats.read(path, options).tracks for path in progress]
+        corpus = Corpus.from_tracks(_joined(recordings), least_clips=1 if len(paths) > 1 else 10)
+        counts = (
+            [len(each.scene_frames) for each in recordings]
+            if len(paths) > 1
+            else [len(corpus.clip_start)]
+        )
+    is_test = (
+        np.repeat(_test_files(paths), counts) if len(paths) > 1 else _shuffled_fifth(counts[0])
+    )
+    starts = _scene_starts(corpus, recipe)
+    if not len(starts):
+        raise InputError(f"The files hold no scene of {SCENE_FRAMES} frames that the recipe keeps.")
+    tested = is_test[corpus.clip_of(starts)]
+    observed, family = benchmark_masks(int(tested.sum()), len(corpus.team))
+    return dataclasses.replace(
+        corpus,
+        clip_is_test=is_test,
+        train_start=starts[~tested],
+        test_start=starts[tested],
+        test_observed=observed,
+        test_family=family,
+        bounds=np.append([0, 0], recipe.size) if recipe.size else corpus.bounds,
+        unit=recipe.unit,
+        identities=recipe.identities,
+    )
+
+
+def in_view(paths: Sequence[Path], view: str) -> list[Path]:
+    """The files that have the word `view` in their name, or in that of a folder near them."""
+    chosen = [
+        path
+        for path in paths
+        if view.lower() in re.findall("[a-z]+", "/".join(path.parts[-4:]).lower())
+    ]
+    if not chosen:
+        raise InputError(f"No file or folder is named after the view '{view}'.")
+    return chosen
+
+
+def _full_clips(path: Path, options: ReadOptions, team: np.ndarray) -> list[np.ndarray]:
+    """Each scene that has the whole line-up, as `[frames, agents, 2]`."""
+    if options.format == "basketball_u":
+        return basketball.read_sequences(path)
+    if options.format == "sportvu":
+        return basketball.read_sportvu(path)
+    # A recipe takes the data as they are published, glitches included.
+    recording = formats.read(
+        path, dataclasses.replace(options, keep_jumps=True, repeats=options.repeats or "first")
+    )
+    if recording.options.pitch == "soccer":
+        raise InputError(f"{path} holds pitch positions, and Soccer-U is made from the box files.")
+    tracks, clips = recording.tracks, []
+    for scene, frames in enumerate(tracks.scene_frames):
+        members = np.flatnonzero(tracks.scene == scene)
+        members = members[np.argsort(tracks.team[members], kind="stable")]
+        if np.array_equal(tracks.team[members], team):
+            clips.append(np.full((frames, len(team), 2), np.nan, np.float32))
+            for slot, track in enumerate(members):
+                offsets = np.arange(tracks.length[track])
+                clips[-1][tracks.first_frame[track] + offsets, slot] = tracks.xy[
+                    tracks.start[track] + offsets
+                ]
+    return clips
+
+
+def _joined(recordings: Sequence[Tracks]) -> Tracks:
+    if len({each.fps for each in recordings}) > 1:
+        raise InputError(
+            "The files differ in frame rate. Prepare each rate on its own, or pass --fps."
+        )
+    firsts = np.cumsum([0, *(len(each.scene_frames) for each in recordings)])
+    fields = ("xy", "present", "length", "first_frame", "team")
+    return Tracks(
+        scene=np.concatenate(
+            [each.scene + first for each, first in zip(recordings, firsts, strict=False)]
+        ),
+        fps=recordings[0].fps,
+        **{name: np.concatenate([getattr(each, name) for each in recordings]) for name in fields},
+    )
+
+
+def _test_files(paths: Sequence[Path]) -> np.ndarray:
+    """By name, if the download has both a train and a test part; else a fifth of the files."""
+    sides = [
+        next(
+            (
+                part
+                for part in reversed(path.with_suffix("").parts)
+                if part.lower() in ("train", "test")
+            ),
+            "",
+        ).lower()
+        for path in paths
+    ]
+    return (
+        np.array(sides) == "test"
+        if set(sides) == {"train", "test"}
+        else _shuffled_fifth(len(paths))
+    )
+
+
+def _shuffled_fifth(count: int) -> np.ndarray:
+    """The published splits: NumPy's legacy shuffle from seed 0, of which the end is for testing."""
+    order = np.random.RandomState(0).permutation(count)
+    return np.isin(np.arange(count), order[count - round(_TEST_SHARE * count) :])
+
+
+def _scene_starts(corpus: Corpus, recipe: Recipe) -> np.ndarray:
+    known = ~np.isnan(corpus.xy[..., 0])
+    good = known.all(1) if recipe.side else known.any(1)
+    if recipe.stays_inside:
+        good &= ((corpus.xy > 0) & (corpus.xy < recipe.size)).all((1, 2))
+    spans = zip(corpus.clip_start, corpus.clip_end - SCENE_FRAMES + 1, strict=True)
+    starts = np.concatenate([np.arange(first, end, recipe.stride) for first, end in spans])
+    so_far = np.append(0, np.cumsum(good))
+    return starts[so_far[starts + SCENE_FRAMES] - so_far[starts] == SCENE_FRAMES]

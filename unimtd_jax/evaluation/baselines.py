@@ -1,0 +1,41 @@
+"""Completions that need no learning. An agent never seen gets the centroid of the others."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+
+from unimtd_jax.data import interpolation
+from unimtd_jax.data.tracks import Tracks
+from unimtd_jax.evaluation.metrics import Paths
+
+
+def _linear_fit(xy: Paths) -> Paths:
+    time = np.arange(xy.shape[1])[:, None, None]
+    from_middle = time - np.nanmean(time + 0 * xy, axis=1, keepdims=True)
+    mean = np.nanmean(xy, axis=1, keepdims=True)
+    spread = np.nansum(from_middle**2 + 0 * xy, axis=1, keepdims=True)
+    return mean + from_middle * np.nansum(
+        from_middle * (xy - mean), axis=1, keepdims=True
+    ) / np.maximum(spread, 1e-9)
+
+
+def _interpolated(fill: Callable[[Tracks], np.ndarray], xy: Paths) -> Paths:
+    tracks = Tracks.from_arrays(xy)
+    return tracks.to_arrays(fill(tracks))
+
+
+BASELINES: dict[str, Callable[[Paths], Paths]] = {
+    "mean": lambda xy: np.nanmean(xy, axis=1, keepdims=True),
+    "median": lambda xy: np.nanmedian(xy, axis=1, keepdims=True),
+    "linear fit": _linear_fit,
+    "linear": lambda xy: _interpolated(interpolation.linear, xy),
+    "spline": lambda xy: _interpolated(interpolation.spline, xy),
+}
+
+
+def complete_with(name: str, xy: Paths) -> Paths:
+    """`xy` is NaN where hidden."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Means of nothing.
+        filled = np.where(np.isnan(xy), BASELINES[name](xy.astype(float)), xy)
+        return np.where(np.isnan(filled), np.nanmean(filled, axis=2, keepdims=True), filled)

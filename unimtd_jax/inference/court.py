@@ -1,0 +1,50 @@
+"""Refuses data that a model of one court was not trained for, and seats players it knows."""
+
+import dataclasses
+
+import numpy as np
+
+from unimtd_jax.config import Court
+from unimtd_jax.data.tracks import Tracks, count_within
+from unimtd_jax.errors import InputError
+from unimtd_jax.scene import NO_TEAM
+
+_ADVICE = "Use --checkpoint=general, which takes any data."
+
+
+def fit_to_court(tracks: Tracks, court: Court) -> tuple[Tracks, np.ndarray | None]:
+    """The tracks with their teams; and each one's slot, if slots are identities."""
+    if tracks.fps and court.fps and not 0.75 < tracks.fps / court.fps < 1.33:
+        raise InputError(
+            f"This model works at {court.fps:g} fps, and the data have {tracks.fps:g}. {_ADVICE}"
+        )
+    some = tracks.xy[:1_000_000]
+    steps = np.hypot(*np.diff(some, axis=0).T)[np.diff(tracks.owner[: len(some)]) == 0]
+    away = np.hypot(*(tracks.xy[tracks.observed][::7] - court.origin).T)
+    # The fastest tenth, since everyone may be standing still, as before a snap.
+    brisk = np.nanquantile(steps, 0.9) / court.pace if (steps > 0).sum() > 100 else 1
+    if np.median(away) > 3 * court.spread or not 1 / 10 < brisk < 10:
+        x, y = court.origin
+        raise InputError(
+            f"This model expects positions in {court.unit or 'its own unit'} around ({x:g}, {y:g}), "
+            f"with steps of about {court.pace:.2g}, and the data are unlike that. {_ADVICE}"
+        )
+    no_teams = (tracks.team == NO_TEAM).all()
+    if not court.identities:
+        if no_teams and NO_TEAM not in court.team:
+            raise InputError(f"This model needs each agent's team. {_ADVICE}")
+        return tracks, None
+    sizes = np.bincount(tracks.scene)
+    order = np.lexsort((tracks.team, tracks.scene))
+    expected = np.tile(np.sort(court.team), len(sizes))
+    if (sizes != len(court.team)).any() or not (
+        no_teams or np.array_equal(tracks.team[order], expected)
+    ):
+        raise InputError(
+            f"This model knows {len(court.team)} agents, with teams of {np.bincount(court.team).tolist()} "
+            f"(ball first), and the data have {np.bincount(tracks.team[tracks.scene == 0]).tolist()}. {_ADVICE}"
+        )
+    slot = count_within(sizes)
+    if not no_teams:
+        slot[order] = np.tile(np.argsort(court.team, kind="stable"), len(sizes))
+    return dataclasses.replace(tracks, team=np.array(court.team)[slot]), slot

@@ -1,0 +1,62 @@
+"""The model as one jitted program over every device."""
+
+import functools
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from unimtd_jax import mesh as meshes
+from unimtd_jax.config import MeshConfig
+from unimtd_jax.model.unimtd import Prediction, UniMTD
+from unimtd_jax.scene import Scene
+from unimtd_jax.weights import Variables
+
+
+class Sampler:
+    """`refine=False` leaves CDiff out."""
+
+    def __init__(
+        self,
+        model: UniMTD,
+        variables: Variables,
+        mesh: MeshConfig | None = None,
+        refine: bool = True,
+    ) -> None:
+        self.model, self.mesh = model, meshes.make_mesh(mesh or MeshConfig())
+        self.variables = meshes.put(variables, meshes.by_weight(self.mesh, variables))
+        # With several hosts, each one gets the whole result.
+        spread = meshes.by_scene if jax.process_count() == 1 else meshes.replicated
+        self.program = jax.jit(
+            functools.partial(_sample, model, refine),
+            static_argnames="samples",
+            out_shardings=spread(self.mesh),
+        )
+
+    def batch_size(self, windows: int) -> int:
+        """One of a few sizes, so that a new file rarely compiles again."""
+        many = 16 if jax.default_backend() == "cpu" or windows <= 64 * self.mesh.size else 256
+        return self.mesh.size * (1 if windows <= self.mesh.size else many)
+
+    def __call__(
+        self,
+        scene: Scene,
+        seed: int,
+        samples: int,
+        quantile: Float[np.ndarray, "batch agents samples"] | None = None,
+    ) -> Prediction:
+        """Takes host arrays, whose batch divides by the devices. Returns before the work is done."""
+        scene, quantile = meshes.put((scene, quantile), meshes.by_scene(self.mesh))
+        return self.program(self.variables, scene, quantile, np.uint32(seed), samples=samples)
+
+
+def _sample(
+    model: UniMTD,
+    refine: bool,
+    variables: Variables,
+    scene: Scene,
+    quantile: Array | None,
+    seed: Int[Array, ""],
+    samples: int,
+) -> Prediction:
+    return model.apply(variables, scene, jax.random.key(seed), samples, quantile, refine)  # type: ignore[return-value]
