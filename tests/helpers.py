@@ -87,12 +87,12 @@ def launch(*arguments, devices=1, **keywords):
     )
 
 
-def finish(process):
+def finish(process, status=0):
     try:
         out, err = process.communicate(timeout=600)
     finally:
         process.kill()
-    assert process.returncode == 0, err[-3000:]
+    assert process.returncode == status, err[-3000:]
     return out
 
 

@@ -105,6 +105,7 @@ class Config:
     seed: int = _field(0, "Seeds the weights, the batches and the noise.", 0, 2**31 - 1)
     log_every: int = _field(25, "Steps between log lines.", 1)
     save_every: int = _field(1000, "Steps between validations and checkpoints.", 1)
+    keep_best: bool = _field(True, "Export the weights that validate best, rather than the last.")
     model: ModelConfig = ModelConfig()
     filter: FilterConfig = FilterConfig()
     loss: LossConfig = LossConfig()
@@ -178,7 +179,7 @@ def _check(config: Config) -> None:
             raise InputError(f"{rule}.")
 
 
-_LITERAL = {"model.anchor": False, "model.hypotheses": 1, "model.patch": 1, "model.knots": 1}
+_LITERAL = {"model.anchor": False, "model.hypotheses": 1}
 _BASELINE = _LITERAL | {
     "model.masking": False,
     "model.removal": False,
@@ -205,6 +206,8 @@ PRESETS: dict[str, Mapping[str, Any]] = {
         "steps": 100_000,
         "learning_rate": 5e-4,
         "loss.twin_every": 1,
+        "model.patch": 1,
+        "model.knots": 1,
         "model.width": 384,
         "model.blocks": 4,
         "model.heads": 8,

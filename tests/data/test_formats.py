@@ -22,7 +22,7 @@ def complete(unimtd):
         if fails:
             assert not list(Path().glob("*out*"))
             return message
-        return pd.read_csv(f"out{Path(name).suffix}", float_precision="round_trip", **reading)
+        return pd.read_csv(f"out{Path(name).suffix}", **reading)
 
     return run
 
@@ -64,7 +64,23 @@ def test_rows_columns_and_observed_text_are_kept_exactly(complete, expected):
         (CLEAN.replace(",,", ",inf,3"), {}),
         (CLEAN.replace(",,", ",1000.0,"), {}),
     ],
-    ids=["semicolons", "tabs", "upper", "bom", "empty", "title", "padded_title", "spaces", "quoted", "floats", "names", "step", "no_rows", "inf", "only_x"],
+    ids=[
+        "semicolons",
+        "tabs",
+        "upper",
+        "bom",
+        "empty",
+        "title",
+        "padded_title",
+        "spaces",
+        "quoted",
+        "floats",
+        "names",
+        "step",
+        "no_rows",
+        "inf",
+        "only_x",
+    ],
 )
 def test_a_file_as_users_save_it_gives_the_clean_result(complete, expected, text, reading):
     np.testing.assert_allclose(complete(text, **reading).iloc[:, 2:4], expected, atol=1e-4)

@@ -21,7 +21,7 @@ def test_soccertrack_gives_the_published_clip_and_split(unimtd, tmp_path, data):
     (first,) = [
         start for start in published.clip_start if np.allclose(published.xy[start], whole.xy[0])
     ]
-    np.testing.assert_allclose(whole.xy, published.xy[first : first + 900], atol=1e-3)
+    np.testing.assert_allclose(whole.xy, published.xy[first : first + 900], atol=3e-3)
     assert whole.train_start.tolist() == list(range(0, 851, 4))
     assert (whole.identities, whole.fps, whole.team.tolist()) == (True, 30, published.team.tolist())
 

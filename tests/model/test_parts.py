@@ -81,7 +81,7 @@ def test_the_most_confident_tokens_open_after_each_block(removal):
 def test_tokens_that_tie_across_the_cut_stay_shut():
     distance, shut = jnp.array([[[0.1, 0.5, 0.5, 0.9, 0.0]]]), jnp.array([[[1, 1, 1, 1, 0]]], bool)
     opened = [
-        open_most_confident(distance, shut, jnp.array([count]), 5)[0, 0].tolist()
+        open_most_confident(distance, shut, jnp.array([count]))[0, 0].tolist()
         for count in (0, 2, 3, 5)
     ]
     assert opened == [[0, 0, 0, 0, 0], [1, 0, 0, 0, 0], [1, 1, 1, 0, 0], [1, 1, 1, 1, 0]]

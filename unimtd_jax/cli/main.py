@@ -61,7 +61,7 @@ def _run(name: str, arguments: list[str]) -> None:
     try:
         inputs = values([name, *arguments])[1:]
     except flags.UnrecognizedFlagError as error:
-        short = {each.rpartition(".")[2]: each for each in values}
+        short = {each.rpartition(".")[2]: each for each in reversed(list(values))}
         if error.flagname in short:
             raise InputError(
                 f"There is no flag '{error.flagname}'. Did you mean '{short[error.flagname]}'?"

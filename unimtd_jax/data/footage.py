@@ -130,7 +130,7 @@ def cut_scene(
     stay = jnp.where(slot < clip_slots, probes.max(0), 0)
     if slots > config.agents:
         priority = jnp.array(draws).at[0].add(0.8 * favour_first) + 2 * (stay > 0)
-        slot = jnp.sort(jax.lax.top_k(priority, config.agents)[1])
+        slot = jnp.sort(jnp.argsort(-priority)[: config.agents])
     before, after, stay = points(early, slot), points(late, slot), stay[slot]
     present = (footage.track[before] == stay) & (footage.track[after] == stay) & (stay > 0)
     present &= (late < clip_frames)[:, None]

@@ -171,4 +171,5 @@ def _scene_starts(corpus: Corpus, recipe: Recipe) -> np.ndarray:
     spans = zip(corpus.clip_start, corpus.clip_end - SCENE_FRAMES + 1, strict=True)
     starts = np.concatenate([np.arange(first, end, recipe.stride) for first, end in spans])
     so_far = np.append(0, np.cumsum(good))
-    return starts[so_far[starts + SCENE_FRAMES] - so_far[starts] == SCENE_FRAMES]
+    needed = SCENE_FRAMES if recipe.side else SCENE_FRAMES // 2
+    return starts[so_far[starts + SCENE_FRAMES] - so_far[starts] >= needed]

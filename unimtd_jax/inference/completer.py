@@ -4,6 +4,7 @@ import dataclasses
 import numbers
 from typing import TYPE_CHECKING, Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
@@ -20,6 +21,7 @@ from unimtd_jax.inference.sampler import Sampler
 from unimtd_jax.inference.stitch import Estimate, Job, stitch
 from unimtd_jax.inference.windows import most_at_once
 from unimtd_jax.model.unimtd import UniMTD
+from unimtd_jax.scene import NO_TEAM, Scene
 from unimtd_jax.weights import Card, Variables
 
 if TYPE_CHECKING:
@@ -89,6 +91,17 @@ class Completer:
         recording = providers.interpret(sheet.from_frame(table), ReadOptions(**options))
         return recording.to_frame(
             self.complete_tracks(recording.tracks, samples, horizon, max_gap, seed)
+        )
+
+    def scene(self, xy: Any, team: Any = None, fps: float | None = None) -> Scene:
+        """Windows, `[scenes, time, agents, 2]` with NaN where hidden, as `module` takes them."""
+        xy, court = np.asarray(xy, float), self.card.court
+        origin = court.origin if court else np.nanmean(xy, (1, 2), keepdims=True)
+        observed = np.isfinite(xy).all(-1)
+        teams = np.broadcast_to(NO_TEAM if team is None else team, observed.shape[::2])
+        rate = np.full(len(xy), court.fps if court else fps or 0)
+        return Scene(
+            *map(jnp.asarray, (xy - origin, observed, np.ones_like(observed), teams, rate))
         )
 
     def complete_tracks(

@@ -1,6 +1,5 @@
 """The unidirectional encoder: blocks of attention and experts, with removal between them."""
 
-import math
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -85,7 +84,6 @@ class Encoder(nn.Module):
         # Hidden tokens are shared out over the blocks, so the last one sees nearly all.
         openings = max(config.blocks - 1, 1)
         quota = -(-(context.present & ~is_open).sum((1, 2)) // openings)
-        most = math.ceil(math.prod(is_open.shape[1:]) / openings)
         scorer = Scorer(config.scorer_width, config.scorer_layers, config.blocks, name="scorer")
         block_class = nn.remat(Block) if config.remat else Block
 
@@ -100,7 +98,7 @@ class Encoder(nn.Module):
             if config.masking and config.removal and index + 1 < config.blocks:
                 distance = scorer(encoding.features[-1], index)
                 encoding.predicted_distance.append(distance)
-                is_open |= open_most_confident(distance, context.present & ~is_open, quota, most)
+                is_open |= open_most_confident(distance, context.present & ~is_open, quota)
         return encoding
 
     def _embed(self, scene: Scene, anchor: Anchor) -> Tokens:

@@ -23,7 +23,9 @@ class Scorer(nn.Module):
         which_block = self.param("block", nn.initializers.zeros, (self.blocks, self.width))
         features = nn.Dense(self.width)(lax.stop_gradient(tokens)) + which_block[block]
         for _ in range(self.layers):
-            features = nn.RNN(nn.OptimizedLSTMCell(self.width))(features)
+            # Within a loop, devices would exchange this layer's gradient once for every token.
+            lstm = nn.RNN(nn.OptimizedLSTMCell(self.width), unroll=min(tokens.shape[2], 10))
+            features = lstm(features)
         return nn.Dense(1)(features)[..., 0]
 
 
@@ -31,14 +33,10 @@ def open_most_confident(
     distance: Float[Array, "batch agents tokens"],
     shut: Bool[Array, "batch agents tokens"],
     count: Int[Array, " batch"],
-    most: int,
 ) -> Bool[Array, "batch agents tokens"]:
-    """The `count` shut tokens of least `distance`, less any that tie across the cut.
-
-    `most` is a static bound on `count`.
-    """
-    confidence = jnp.where(shut, -distance, -jnp.inf)
-    flat = jnp.pad(confidence.reshape(len(shut), -1), ((0, 0), (0, 1)), constant_values=-jnp.inf)
-    best, _ = lax.top_k(lax.stop_gradient(flat), most + 1)
-    first_left_out = jnp.take_along_axis(best, count[:, None], axis=1)
-    return confidence > first_left_out[..., None] + TIE
+    """The `count` shut tokens of least `distance`, less any that tie across the cut."""
+    candidates = lax.stop_gradient(jnp.where(shut, distance, jnp.inf))
+    flat = jnp.pad(candidates.reshape(len(shut), -1), ((0, 0), (0, 1)), constant_values=jnp.inf)
+    # A sort, as `lax.top_k` would gather the whole batch onto every device.
+    first_left_out = jnp.take_along_axis(jnp.sort(flat), count[:, None], axis=1)
+    return candidates < first_left_out[..., None] - TIE

@@ -1,7 +1,12 @@
 """Orbax checkpoints of the whole training state. The only module that imports Orbax."""
 
+import contextlib
+import io
 import logging
+import shutil
+import time
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +35,13 @@ class Checkpoints:
     def save(self, state: State) -> None:
         step = int(state.step)
         try:
-            if step in self._manager.all_steps():  # A broken one, which `restore` passed over.
-                self._manager.delete(step)
-            self._manager.save(step, args=ocp.args.StandardSave(_by_path(state)), force=True)
+            with _quiet():
+                if step in self._manager.all_steps():  # A broken one, which `restore` passed over.
+                    self._manager.delete(step)
+                self._manager.save(step, args=ocp.args.StandardSave(_by_path(state)), force=True)
         except (OSError, ValueError) as error:
+            for unfinished in self._folder.glob(f"{step}.*tmp*"):
+                shutil.rmtree(unfinished, ignore_errors=True)
             raise InputError(
                 f"Cannot save step {step} in {self._folder}; is the disk full? Earlier "
                 f"checkpoints are untouched. ({_first_line(error)})"
@@ -49,7 +57,8 @@ class Checkpoints:
         wanted, broken = _by_path(target), []
         for step in sorted(self._manager.all_steps(), reverse=True):
             try:
-                found = self._manager.restore(step, args=ocp.args.StandardRestore(wanted))
+                with _quiet():
+                    found = self._manager.restore(step, args=ocp.args.StandardRestore(wanted))
             except Exception as error:  # Orbax and TensorStore raise many kinds for a cut-off file.
                 broken.append(f"step {step}: {_first_line(error)}")
                 continue
@@ -59,6 +68,21 @@ class Checkpoints:
         if broken:
             raise InputError(f"No checkpoint in {self._folder} is whole ({broken[0]}).")
         return None
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """When one write or read fails, each of Orbax's threads prints a traceback of its own."""
+    logging.disable(logging.ERROR)
+    try:
+        with contextlib.redirect_stderr(io.StringIO()):
+            try:
+                yield
+            except Exception:
+                time.sleep(1)  # For the threads that are still failing.
+                raise
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _by_path(state: State) -> dict[str, Any]:

@@ -112,7 +112,11 @@ class Workdir:
         path, best = self.path / weights.MODEL_FILE, None
         with contextlib.suppress(InputError):  # A missing or broken export is simply replaced.
             best = weights.load(path)[0].validation.get("score", math.inf)
-        if best is None or (not provisional and card.validation["score"] <= best):
+        if (
+            best is None
+            or not card.config.keep_best
+            or (not provisional and card.validation["score"] <= best)
+        ):
             weights.save(
                 path, dataclasses.replace(card, validation={}) if provisional else card, variables
             )

@@ -104,7 +104,9 @@ def _dates(spelt: pd.Series) -> Clock:
         )
     style, dates = (whole or readings)[0]
     start, digits = dates.min(), _digits(spelt)
-    zone = pd.Timestamp(spelt[0]).tz if "%z" in style else "UTC"
+    zone = "UTC"
+    if "%z" in style and (suffix := re.search(r"(Z|[+-][\d:]+)$", spelt[0])):
+        zone, style = pd.Timestamp(spelt[0]).tz, style.replace("%z", suffix[0])
 
     def spell(ticks: np.ndarray) -> np.ndarray:
         new = (start + pd.to_timedelta(np.round(ticks, digits), unit="s").round("us")).tz_convert(

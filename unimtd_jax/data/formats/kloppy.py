@@ -56,4 +56,6 @@ def load(provider: str, paths: Sequence[Path]) -> tuple[pd.DataFrame, float | No
         if point is not None
     ]
     table = pd.DataFrame(rows, columns=["period", "frame", "agent", "team", "x", "y"])
+    if provider == "metrica":  # kloppy turns this one upside down as it reads.
+        table["y"] = (1 - table["y"]).round(12)
     return table.dropna(ignore_index=True), dataset.metadata.frame_rate

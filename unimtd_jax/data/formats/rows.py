@@ -120,7 +120,12 @@ class Rows:
         new_moment = moment[source] + new - previous
         after = source
         if (np.diff(moment[self.used]) >= 0).all():
-            after = self.used[np.searchsorted(moment[self.used], new_moment, side="right") - 1]
+            rank = np.unique(np.append(moment, new_moment), return_inverse=True)[1]
+            place = rank * len(length) + np.append(self.track, self.track[source])
+            if (np.diff(place[self.used]) >= 0).all():  # Agents are in order too, and stay so.
+                moment, new_moment = place[:count], place[count:]
+            following = np.searchsorted(moment[self.used], new_moment, side="right")
+            after = self.used[np.maximum(following - 1, 0)]
         order = np.lexsort(
             (np.append(np.full(count, -1), new_moment), np.append(np.arange(count), after))
         )

@@ -18,6 +18,8 @@ def team_codes(scene: np.ndarray, team: Sequence[str], agent: Sequence[str]) -> 
         _BALL_NAMES
     )
     ball |= tracks["team"].isin(("0", "-1")) & alone
+    # Of teams 0 and 1, as in a flag for possession, 1 stays the first.
+    tracks["team"] = tracks["team"].replace("0", "2") if "2" not in team else tracks["team"]
     rank = (
         tracks["team"]
         .mask(ball | (tracks["team"] == ""))

@@ -1,0 +1,74 @@
+"""What the papers' experiments share: train a variant unless it is done, score it, and report."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+import unimtd_jax
+from unimtd_jax import files
+from unimtd_jax.cli.main import main
+from unimtd_jax.data.corpus import Corpus
+from unimtd_jax.evaluation import scoring
+from unimtd_jax.evaluation.metrics import Figures
+
+DATA = flags.DEFINE_string("data", os.environ.get("UNIMTD_DATA"), "The folder of corpora.")
+RUNS = flags.DEFINE_string("runs", "runs", "Where to train. Finished runs are reused.")
+OUT = flags.DEFINE_string("out", str(Path(__file__).parent / "results"), "Where results go.")
+
+
+def data_path(name: str) -> Path:
+    if not DATA.value:
+        raise SystemExit("Name the folder of corpora, with --data or UNIMTD_DATA.")
+    return Path(DATA.value) / name
+
+
+def trained(name: str, settings: Mapping[str, Any]) -> Path:
+    """The folder of a finished `unimtd train` with these flags."""
+    workdir = Path(RUNS.value) / name.replace(" ", "_")
+    if main(
+        ["train", f"--workdir={workdir}", *(f"--{key}={value}" for key, value in settings.items())]
+    ):
+        raise SystemExit(f"Training '{name}' stopped. The same command resumes.")
+    return workdir
+
+
+def scored(
+    checkpoint: str | Path, corpus_name: str, baselines: Sequence[str] = ()
+) -> dict[str, Figures]:
+    """On the test scenes, with 20 samples."""
+    corpus = Corpus.load(data_path(f"{corpus_name}.npz"))
+    return scoring.score_benchmark(
+        unimtd_jax.load(checkpoint), corpus, scoring.benchmark_of(corpus), baselines=baselines
+    )
+
+
+def headline(scores: Mapping[str, Figures]) -> Figures:
+    """The estimate's errors, with the samples' best of 20 and their motion."""
+    return scores["samples"] | {
+        key: value for key, value in scores["estimate"].items() if key.startswith("ade")
+    }
+
+
+def mean_of(repeats: Sequence[Figures]) -> Figures:
+    return {key: float(np.mean([each[key] for each in repeats])) for key in repeats[0]}
+
+
+def remembered(path: Path, measure: Any) -> Any:
+    """`measure()`, kept as JSON, so that an interrupted experiment does not repeat it."""
+    if not path.exists():
+        figures = measure()
+        with files.atomic(path) as scratch:
+            scratch.write_text(json.dumps(figures))
+    return json.loads(path.read_text())
+
+
+def publish(name: str, *parts: str) -> None:
+    text = "\n\n".join(parts) + "\n"
+    print(text)
+    with files.atomic(Path(OUT.value) / f"{name}.md") as scratch:
+        scratch.write_text(text)

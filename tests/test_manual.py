@@ -1,0 +1,79 @@
+"""Runs the manual's examples and the notebooks, as a user would."""
+
+import re
+import shlex
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.helpers import finish, launch
+from unimtd_jax.cli import main as cli
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "WORKSPACE.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
+def commands(block):
+    lines = block.replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("unimtd ")]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if blocks(page, "sh") or blocks(page, "python")],
+    ids=lambda page: page.name,
+)
+def test_examples_run(page, unimtd, request):
+    """Blocks marked `sh` and `python` run, in a folder that has the demo's files."""
+    if "$UNIMTD_DATA" in "".join(blocks(page, "sh")):
+        data = request.getfixturevalue("data")
+    unimtd("demo")
+    for block in blocks(page, "sh"):
+        for words in commands(block):
+            unimtd(
+                *(
+                    word.replace("$UNIMTD_DATA", str(data)) if "$" in word else word
+                    for word in words
+                )
+            )
+    names = {}
+    for block in blocks(page, "python"):
+        exec(block, names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_long_commands_parse_and_links_lead_somewhere(page, unimtd, monkeypatch):
+    """Blocks marked `bash` need hours, a cluster or a download, so only their flags are checked."""
+    for command in cli.COMMANDS:
+        monkeypatch.setattr(f"unimtd_jax.cli.{command}.run", lambda *_: None)
+    monkeypatch.chdir(ROOT)
+    for block in blocks(page, "bash"):
+        for words in commands(block):
+            unimtd(*words)
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("experiments/colab/*.ipynb")), ids=lambda path: path.stem
+)
+def test_notebooks_run(path, tmp_path):
+    notebook = nbformat.read(path, as_version=4)
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any(kind.startswith("image/") for output in outputs for kind in output.get("data", ()))
+    assert not any("Warning" in output.get("text", "") for output in outputs)
+
+
+def test_experiments_import():
+    names = ("table1", "table3", "table4", "figures", "filter_paper", "benchmark")
+    for name in names:
+        assert f"python -m experiments.{name}" in finish(
+            launch("-m", f"experiments.{name}", "--help", cwd=ROOT), status=1
+        )
