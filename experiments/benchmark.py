@@ -42,6 +42,13 @@ PEAK = flags.DEFINE_float(
 )
 
 Row = tuple[str, ...]
+# A small go-between, as a child's peak memory starts from its parent's.
+_PROBE = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 _TEAM = np.repeat([0, 1, 2], [1, 11, 11])
 
 
@@ -68,14 +75,12 @@ def table_of(xy: np.ndarray) -> pd.DataFrame:
 
 
 def process(folder: Path, *arguments: str) -> tuple[float, float]:
-    """Seconds and peak gigabytes of a new Python process, whose compilation cache is in `folder`."""
+    """Seconds and peak gigabytes of a new process, whose compilation cache is in `folder`."""
     environment = os.environ | {
         "JAX_COMPILATION_CACHE_DIR": str(folder / "cache"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1",
     }
-    # A small go-between, as a child's peak memory starts from its parent's.
-    probe = "import resource as r, subprocess as s, sys, time; t = time.time(); s.run(sys.argv[1:], check=True, capture_output=True); print(time.time() - t, r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-    command = [sys.executable, "-c", probe, sys.executable, *arguments]
+    command = [sys.executable, "-c", _PROBE, sys.executable, *arguments]
     elapsed, kilobytes = subprocess.run(
         command, cwd=folder, env=environment, check=True, stdout=subprocess.PIPE
     ).stdout.split()
@@ -284,7 +289,11 @@ TABLES = {
 
 def main(_: list[str]) -> None:
     hardware = json.dumps(
-        {"jax": jax.__version__, "device": jax.devices()[0].device_kind, "cores": os.cpu_count()}
+        {
+            "jax": jax.__version__,
+            "device": jax.devices()[0].device_kind,
+            "cores": len(os.sched_getaffinity(0)),
+        }
     )
     with tempfile.TemporaryDirectory() as folder:
         for name in PARTS.value:

@@ -112,7 +112,8 @@ def simulated_table() -> str:
     inside = {
         f"{name}_inside": f"{name}: inside the 90% ellipse" for name in ("pedestrian", "online")
     }
-    return f"{report.table(rows | {'times better than the paper (geometric mean)': ratios}, errors)}\n\n{report.table(rows, inside)}"
+    summary = {"times better than the paper (geometric mean)": ratios}
+    return f"{report.table(rows | summary, errors)}\n\n{report.table(rows, inside)}"
 
 
 def real_paths(source: str) -> tuple[list[np.ndarray], float]:
@@ -214,9 +215,11 @@ def main(_: list[str]) -> None:
     runs.publish(
         "filter",
         "# The filter",
-        f"## The paper's simulator\n\nADE in metres over every frame, missing ones too, of {TRACKS.value:,} tracks a cell.",
+        "## The paper's simulator\n\nADE in metres over every frame, missing ones too, of "
+        f"{TRACKS.value:,} tracks a cell.",
         simulated_table(),
-        "## Real test tracks\n\n10% of frames are dropped, and 10% have the outliers' noise. The Kalman filter is "
+        "## Real test tracks\n\n10% of frames are dropped, and 10% have the outliers' noise. The "
+        "Kalman filter is "
         "tuned on the same tracks, with another draw of the noise.",
         real_table(),
     )

@@ -9,13 +9,14 @@ import numpy as np
 PANDAS = """
 import pandas as pd
 table = pd.read_csv("match.csv")
-table[["x", "y"]] = table.groupby("agent")[["x", "y"]].transform(lambda c: c.interpolate(limit_direction="both"))
+tracks = table.groupby("agent")[["x", "y"]]
+table[["x", "y"]] = tracks.transform(lambda c: c.interpolate(limit_direction="both"))
 table.to_csv("out.csv", index=False)
 """
 
 
 def csdi(xy: np.ndarray, samples: int) -> Callable[[], Any]:
-    """CSDI at its paper's size: 4 layers, 64 channels and 50 steps. Speed needs no trained weights."""
+    """CSDI at its paper's size: 4 layers, 64 channels and 50 steps. It is left untrained."""
     from pypots.imputation import CSDI
 
     frames, agents, _ = xy.shape

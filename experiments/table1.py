@@ -29,7 +29,12 @@ _COLUMNS = {"ade": "ADE", **report.BEST_OF, "quoted": "minADE, as published", **
 
 def table(corpus: str) -> str:
     def train(preset: str) -> str:
-        settings = {"data": runs.data_path(f"{corpus}.npz"), "preset": preset, "steps": STEPS.value, "batch_size": 16}
+        settings = {
+            "data": runs.data_path(f"{corpus}.npz"),
+            "preset": preset,
+            "steps": STEPS.value,
+            "batch_size": 16,
+        }
         return str(runs.trained(f"table1/{corpus}_{preset}", settings))
 
     ours = runs.scored(

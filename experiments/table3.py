@@ -80,7 +80,8 @@ def main(_: list[str]) -> None:
         "size": "thousand weights",
     }
     note = (
-        f"`nba` test scenes, in feet; minADE is the best of 20. Each row is the mean of {SEEDS.value} "
+        "`nba` test scenes, in feet; minADE is the best of 20. Each row is the mean of "
+        f"{SEEDS.value} "
         f"runs of {STEPS.value} steps, at the width of the `{PRESET.value}` preset."
     )
     runs.publish("table3", "# Table 3", note, report.table(rows, columns))

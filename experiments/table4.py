@@ -55,7 +55,10 @@ def main(_: list[str]) -> None:
         for name, each in found.items()
     }
     columns = {"ade": "weighted ADE", **report.BEST_OF, **report.MOTION, "ms": "ms a scene"}
-    note = f"`nba` test scenes, in feet; 20 samples. Each row fine-tunes the shipped `nba` for {STEPS.value} steps."
+    note = (
+        "`nba` test scenes, in feet; 20 samples. Each row fine-tunes the shipped `nba` for "
+        f"{STEPS.value} steps."
+    )
     runs.publish("table4", "# Table 4", note, report.table(rows, columns))
 
 

@@ -115,7 +115,7 @@ class Config:
 
 def fields(config: Any, prefix: str = "") -> dict[str, tuple[Any, Mapping[str, Any]]]:
     """Each leaf's value and metadata, by dotted name."""
-    found = {}
+    found: dict[str, tuple[Any, Mapping[str, Any]]] = {}
     for field in dataclasses.fields(config):
         value = getattr(config, field.name)
         if dataclasses.is_dataclass(value):

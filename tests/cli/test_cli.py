@@ -18,7 +18,10 @@ def test_help_shows_the_commands_own_flags_and_an_example(unimtd, command):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys; from unimtd_jax.cli.main import *; [main([c, '--help']) for c in COMMANDS]; print(sorted(sys.modules))"
+    code = (
+        "import sys; from unimtd_jax.cli.main import COMMANDS, main; "
+        "[main([name, '--help']) for name in COMMANDS]; print(sorted(sys.modules))"
+    )
     modules = finish(launch("-c", code)).splitlines()[-1]
     assert not any(f"'{heavy}'" in modules for heavy in ("jax", "numpy", "pandas", "matplotlib"))
 

@@ -120,7 +120,7 @@ def print_exchanges():
     _, stepper, inputs = stepper_and_inputs(micro(batch_size=32, loss__twin_every=2))
     text = stepper.advance.lower(*inputs).compile().as_text()
     found = re.findall(
-        r"= (.*?) (all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter)(?:-start)?\(",
+        r"= (.*?) (all-[a-z-]+?|collective-permute|reduce-scatter)(?:-start)?\(",
         text,
     )
     sizes = [

@@ -67,7 +67,9 @@ def define_reading(values: flags.FlagValues) -> None:
 
 def read_options(values: flags.FlagValues) -> ReadOptions:
     names = [field.name for field in dataclasses.fields(ReadOptions)]
-    given = {name: values[name].value for name in names if values[name].value is not None}
+    given: dict[str, Any] = {
+        name: values[name].value for name in names if values[name].value is not None
+    }
     if "missing" in given:
         given["missing"] = numbers("missing", given["missing"])
     return ReadOptions(**given)

@@ -51,5 +51,6 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
     with files.atomic(out / "plays.csv") as scratch:
         table.assign(team=corpus.team[table["agent"]]).to_csv(scratch, index=False)
     print(
-        f"Saved {out / 'demo.png'}. Next, try:\n  unimtd complete {out / 'plays.csv'} --out={out / 'full.csv'} --fps=10"
+        f"Saved {out / 'demo.png'}. Next, try:\n  unimtd complete {out / 'plays.csv'} "
+        f"--out={out / 'full.csv'} --fps=10"
     )

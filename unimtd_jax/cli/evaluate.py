@@ -75,7 +75,8 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
             model, common.read_recording(values, data).tracks, values.seed
         )
         hid = "Hid {points:,} observed points, in {gaps:,} gaps.".format(**scores["estimate"])
-        text = f"{hid}\n\n{report.table(scores, report.ERRORS | report.COVERAGE)}\n\n{report.verdict(scores)}"
+        table = report.table(scores, report.ERRORS | report.COVERAGE)
+        text = f"{hid}\n\n{table}\n\n{report.verdict(scores)}"
     if jax.process_index() == 0:
         print(text)
         if values.out:

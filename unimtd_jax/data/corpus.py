@@ -68,32 +68,7 @@ class Corpus:
         if xy.ndim != 3 or xy.shape[2] != 2 or xy.dtype.kind != "f":
             raise InputError(f"In {path}, xy must be floats of shape [frames, agents, 2].")
         present = arrays.get("present", np.ones(xy.shape[:2], bool))
-        frames, agents = xy.shape[:2]
-        clips, tests = (arrays[name].size for name in ("clip_start", "test_start"))
-        for name, array, shape, kinds, limit in (
-            ("present", present, (frames, agents), "b", 1),
-            *(
-                (name, arrays[name], *rest)
-                for name, *rest in (
-                    ("clip_start", (clips,), "iu", frames - 1),
-                    ("clip_is_test", (clips,), "b", 1),
-                    ("train_start", (arrays["train_start"].size,), "iu", frames - 1),
-                    ("test_start", (tests,), "iu", frames - SCENE_FRAMES),
-                    ("test_observed", (tests, SCENE_FRAMES, agents), "b", 1),
-                    ("test_family", (tests,), "iu", 4),
-                    ("team", (agents,), "iu", NO_TEAM),
-                    ("bounds", (4,), "iuf", None),
-                    ("identities", (), "b", 1),
-                )
-            ),
-        ):
-            if array.shape != shape or (array.size and array.dtype.kind not in kinds):
-                raise InputError(
-                    f"In {path}, {name} is {array.dtype} of shape {list(array.shape)}, which does "
-                    f"not fit the corpus layout: its shape should be {list(shape)}."
-                )
-            if limit is not None and ((array < 0) | (array > limit)).any():
-                raise InputError(f"In {path}, {name} must lie between 0 and {limit}.")
+        _check_layout({**arrays, "present": present}, path)
         scalars = {
             "fps": checked_fps(arrays["fps"]),
             "unit": str(arrays["unit"]),
@@ -155,6 +130,33 @@ class Corpus:
             ]
         )[1:]
         return cls.from_clips(np.split(xy, cuts), np.split(present, cuts), team, tracks.fps)
+
+
+def _check_layout(arrays: Mapping[str, np.ndarray], path: Path) -> None:
+    frames, agents, _ = arrays["xy"].shape
+    clips, tests = arrays["clip_start"].size, arrays["test_start"].size
+    # Each array's shape, its kinds of dtype, and its greatest value.
+    layout: dict[str, tuple[tuple[int, ...], str, int | None]] = {
+        "present": ((frames, agents), "b", None),
+        "clip_start": ((clips,), "iu", frames - 1),
+        "clip_is_test": ((clips,), "b", None),
+        "train_start": ((arrays["train_start"].size,), "iu", frames - 1),
+        "test_start": ((tests,), "iu", frames - SCENE_FRAMES),
+        "test_observed": ((tests, SCENE_FRAMES, agents), "b", None),
+        "test_family": ((tests,), "iu", 4),
+        "team": ((agents,), "iu", NO_TEAM),
+        "bounds": ((4,), "iuf", None),
+        "identities": ((), "b", None),
+    }
+    for name, (shape, kinds, limit) in layout.items():
+        array = arrays[name]
+        if array.shape != shape or (array.size and array.dtype.kind not in kinds):
+            raise InputError(
+                f"In {path}, {name} is {array.dtype} of shape {list(array.shape)}, which does not "
+                f"fit the corpus layout: its shape should be {list(shape)}."
+            )
+        if limit is not None and ((array < 0) | (array > limit)).any():
+            raise InputError(f"In {path}, {name} must lie between 0 and {limit}.")
 
 
 def _pack(tracks: Tracks) -> tuple[np.ndarray, np.ndarray]:

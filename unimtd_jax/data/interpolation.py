@@ -7,7 +7,7 @@ from unimtd_jax.data.tracks import Tracks
 
 
 def linear(tracks: Tracks, values: np.ndarray | None = None) -> np.ndarray:
-    """Fills `values` (by default the positions), `[points, ...]`. Unseen tracks stay as they are."""
+    """Fills `values` (by default the positions), `[points, ...]`. Unseen tracks stay empty."""
     filled = (tracks.xy if values is None else values).copy()
     points, before, after = _gaps(tracks)
     share = np.where(after > before, (points - before) / np.maximum(after - before, 1), 0)

@@ -12,7 +12,7 @@ _SPOTS = np.array([[-13.0, 0], [-6, -5], [-6, 5], [3, -3.5], [3, 3.5]])
 
 
 def sport(clips: int = 200, frames: int = 200, seed: int = 0) -> Corpus:
-    """Five a side on a 40 by 20 m pitch, at 10 fps. Teams shift with a ball that is passed about."""
+    """Five a side on a 40 by 20 m pitch, at 10 fps. Teams shift as the ball is passed about."""
     rng, step = np.random.default_rng(seed), 0.1
     spots = np.concatenate([_SPOTS, -_SPOTS])
     players = spots + rng.normal(0, 2, (clips, 10, 2))

@@ -132,7 +132,8 @@ class Tracks:
             raise InputError(f"xy must hold numbers, not {xy.dtype}.")
         if xy.ndim not in (3, 4) or xy.shape[-1] != 2 or not xy.size:
             raise InputError(
-                f"xy must have the shape [scenes, time, agents, 2] or [time, agents, 2], and it has "
+                "xy must have the shape [scenes, time, agents, 2] or [time, agents, 2], "
+                "and it has "
                 f"{list(xy.shape)}."
             )
         check_size(xy.size / 2, "xy")
@@ -160,7 +161,7 @@ class Tracks:
         )
 
     def to_arrays(self, values: np.ndarray) -> np.ndarray:
-        """Per-point `values` of tracks that `from_arrays` made, as `[scenes, time, agents, ...]`."""
+        """Per-point `values` of tracks from `from_arrays`, as `[scenes, time, agents, ...]`."""
         scenes = self.scene[-1] + 1
         shape = (scenes, len(self.scene) // scenes, self.length[0], *values.shape[1:])
         return values.reshape(shape).swapaxes(1, 2)

@@ -48,7 +48,8 @@ def verdict(scores: Scores) -> str:
     best = min(("linear", "spline"), key=lambda name: scores[name]["ade"])
     if not scores[best]["ade"]:
         return f"Here, {best} interpolation is already exact."
-    return f"The model's error is {scores['estimate']['ade'] / scores[best]['ade']:.2f} times that of {best} interpolation, the better of the two."
+    ratio = scores["estimate"]["ade"] / scores[best]["ade"]
+    return f"The model's error is {ratio:.2f} times that of the better interpolation, {best}."
 
 
 def _spell(value: float | None) -> str:

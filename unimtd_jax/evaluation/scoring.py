@@ -36,7 +36,8 @@ def benchmark_of(
     usable = (observed[::every] & ~np.isnan(truth[..., 0])).any((1, 2))
     if not usable.any():
         raise InputError(
-            f"The corpus has no {'test' if validation_share is None else 'validation'} scenes. See --split."
+            f"The corpus has no {'test' if validation_share is None else 'validation'} "
+            "scenes. See --split."
         )
     return Benchmark(
         truth[usable], observed[::every][usable], family[::every][usable], corpus.bounds

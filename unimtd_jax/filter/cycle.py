@@ -77,7 +77,7 @@ def blank_state(config: FilterConfig, tracks: int) -> State:
 
 
 class Recurrent(nn.Module):
-    """An embedding, an LSTM and a head. The gates are one matrix product, for a live frame's sake."""
+    """An embedding, an LSTM and a head. The gates are one matrix product, for speed."""
 
     width: int
     outputs: int
@@ -154,7 +154,7 @@ class Cycle(nn.Module):
         )
         variances = scale[:, None] ** 2 * jnp.exp(jnp.clip(3 * out[:, 2:], -14, 14) - 1)
         # Without an observation, doubt can only grow.
-        covariance = ellipse(*variances.T, heading) + jnp.where(
+        covariance = ellipse(variances[:, 0], variances[:, 1], heading) + jnp.where(
             frame.seen[:, None], 0, state.covariance
         )
 
@@ -220,14 +220,14 @@ class Cycle(nn.Module):
         heading, scale = heading[:, None], scale[:, None]
         nudge = heading * scale * (jnp.tanh(forward) + 1j * jnp.tanh(sideways)) / 2
         wider = 2.0 * jnp.arange(config.components)
-        variances = (
+        var_along, var_across = (
             scale**2 * jnp.exp(jnp.clip(3 * each + wider, -14, 14)) for each in log_variances
         )
         mean = (state.offset + velocity)[:, None] + nudge
         return (
             memory,
             velocity,
-            Mixture(nn.log_softmax(2 * logit), mean, ellipse(*variances, heading)),
+            Mixture(nn.log_softmax(2 * logit), mean, ellipse(var_along, var_across, heading)),
         )
 
 
@@ -235,9 +235,11 @@ def run(
     model: Cycle, variables: Any, state: State, frames: Frame, trusting: Any = False
 ) -> tuple[State, Belief]:
     """The cycle over `frames`, whose first axis is time."""
-    return lax.scan(
-        lambda state, frame: model.apply(variables, state, frame, trusting), state, frames
-    )  # type: ignore[arg-type,return-value]
+
+    def step(state: State, frame: Frame) -> Any:
+        return model.apply(variables, state, frame, trusting)
+
+    return lax.scan(step, state, frames)
 
 
 def _heading(velocity: Vector) -> Vector:

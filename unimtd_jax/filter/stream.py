@@ -14,7 +14,7 @@ from unimtd_jax.filter.cycle import Cycle, Frame, State, blank_state
 
 MAX_TRACKS = 100_000
 MAX_STEPS = 10_000
-# Tracks go through in blocks of these sizes, both compiled up front, so new ids never cause a stall.
+# Tracks go through in blocks of these sizes, both compiled up front, so new ids cause no stall.
 _SMALL, _LARGE = 32, 256
 _MAX_COORDINATE = 1e15
 _NOWHERE = (np.nan, np.nan)
@@ -72,7 +72,7 @@ class Tracker:
     def __len__(self) -> int:
         return len(self._row)
 
-    def update(self, observations: Mapping[Hashable, Any]) -> Estimates:
+    def update(self, observations: Mapping[Any, Any]) -> Estimates:
         """Takes one frame, and answers for the ids in it that have ever had a position.
 
         None or NaN is a missing observation, and so is a known id that is left out.
@@ -138,7 +138,7 @@ class Tracker:
         return outputs[:count, :columns], outputs[:count, columns:]
 
 
-def positions(observations: Mapping[Hashable, Any]) -> Float[np.ndarray, "ids 2"]:
+def positions(observations: Mapping[Any, Any]) -> Float[np.ndarray, "ids 2"]:
     try:
         xy = np.array(
             [_NOWHERE if each is None else each for each in observations.values()]

@@ -64,7 +64,7 @@ class Completer:
         seed: int = 0,
         **options: Any,
     ) -> Completion:
-        """Fills each NaN of `xy`, `[scenes, time, agents, 2]`. `options`: fps, missing, keep_jumps."""
+        """Fills each NaN of `xy`, `[scenes, time, agents, 2]`. `options` include `fps`."""
         recording = ArrayRecording(
             {"xy": xy, "present": present, "team": team}, ReadOptions(**options)
         )
@@ -132,7 +132,8 @@ class Completer:
             wanted[~forecast] = asked
         if samples * len(wanted) > MAX_SAMPLED_POINTS:
             raise InputError(
-                f"{samples} samples of {len(wanted):,} positions exceed the limit of {MAX_SAMPLED_POINTS:,}."
+                f"{samples} samples of {len(wanted):,} positions exceed the limit of "
+                f"{MAX_SAMPLED_POINTS:,}."
             )
 
         with tqdm(desc="complete", total=0, unit="window", delay=3, leave=False) as bar:

@@ -26,7 +26,8 @@ def fit_to_court(tracks: Tracks, court: Court) -> tuple[Tracks, np.ndarray | Non
     if np.median(away) > 3 * court.spread or not 1 / 10 < brisk < 10:
         x, y = court.origin
         raise InputError(
-            f"This model expects positions in {court.unit or 'its own unit'} around ({x:g}, {y:g}), "
+            f"This model expects positions in {court.unit or 'its own unit'} "
+            f"around ({x:g}, {y:g}), "
             f"with steps of about {court.pace:.2g}, and the data are unlike that. {_ADVICE}"
         )
     no_teams = (tracks.team == NO_TEAM).all()
@@ -41,8 +42,10 @@ def fit_to_court(tracks: Tracks, court: Court) -> tuple[Tracks, np.ndarray | Non
         no_teams or np.array_equal(tracks.team[order], expected)
     ):
         raise InputError(
-            f"This model knows {len(court.team)} agents, with teams of {np.bincount(court.team).tolist()} "
-            f"(ball first), and the data have {np.bincount(tracks.team[tracks.scene == 0]).tolist()}. {_ADVICE}"
+            f"This model knows {len(court.team)} agents, with teams of "
+            f"{np.bincount(court.team).tolist()} "
+            "(ball first), and the data have "
+            f"{np.bincount(tracks.team[tracks.scene == 0]).tolist()}. {_ADVICE}"
         )
     slot = count_within(sizes)
     if not no_teams:

@@ -39,7 +39,8 @@ class Filter:
     def __init__(self, card: Card, variables: Variables) -> None:
         if card.config.filter.kind != "cycle":
             raise InputError(
-                f"The {card.config.filter.kind} model is a baseline, and cannot filter files or streams."
+                f"The {card.config.filter.kind} model is a baseline, and cannot filter "
+                "files or streams."
             )
         self.card, self.variables = card, jax.device_put(variables)
         self.module = cycle.Cycle(card.config.filter)
@@ -94,7 +95,8 @@ class Filter:
     def _checked_rate(self, fps: float) -> float:
         if self.module.config.metres and fps and not 0.6 < fps / FPS < 1.6:
             raise InputError(
-                f"This filter is for pedestrians in metres at {FPS:g} fps, not {fps:g}. Use 'online'."
+                f"This filter is for pedestrians in metres at {FPS:g} fps, not "
+                f"{fps:g}. Use 'online'."
             )
         return fps
 

@@ -30,7 +30,7 @@ def serve(
             if frame is not None and last is not None:
                 if frame == last or 0 < last - frame <= tracker.patience * min(step, last - frame):
                     raise InputError(f"frame {frame} does not come after frame {last}.")
-                # Far earlier, the source has started again: that is a pause longer than any patience.
+                # Far earlier, the source has started again: a pause longer than any patience.
                 elapsed = frame - last if frame > last else math.inf
                 step = min(step, elapsed)
                 for _ in range(

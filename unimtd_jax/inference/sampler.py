@@ -45,7 +45,7 @@ class Sampler:
         samples: int,
         quantile: Float[np.ndarray, "batch agents samples"] | None = None,
     ) -> Prediction:
-        """Takes host arrays, whose batch divides by the devices. Returns before the work is done."""
+        """Takes host arrays, whose batch divides by the devices. Returns without waiting."""
         scene, quantile = meshes.put((scene, quantile), meshes.by_scene(self.mesh))
         return self.program(self.variables, scene, quantile, np.uint32(seed), samples=samples)
 

@@ -134,7 +134,7 @@ def _gather(job: Job, tracks: Tracks, windows: Windows) -> tuple[_Batch, Scene]:
         xy=(xy / np.where(scale > 0, scale, 1)[:, None, None, None]).astype(np.float32),  # type: ignore[arg-type]
         observed=observed,
         present=present,  # type: ignore[arg-type]
-        team=tracks.team[windows.track].astype(np.int32),  # type: ignore[arg-type]
+        team=tracks.team[windows.track].astype(np.int32),
         fps=np.full(count, court.fps if court else tracks.fps, np.float32),  # type: ignore[arg-type]
     )
     return _Batch(windows.track, point, present, origin, scale), scene

@@ -1,4 +1,4 @@
-"""Trial gaps: observed points hidden in gaps like a file's real ones, so that the truth is known."""
+"""Trial gaps: observed points hidden in gaps like a file's real ones, with a known truth."""
 
 import dataclasses
 

@@ -50,7 +50,7 @@ class Block(nn.Module):
         config = self.config
         if config.recurrent:
             forward, backward = (nn.RNN(nn.OptimizedLSTMCell(config.width)) for _ in range(2))
-            tokens += nn.Bidirectional(forward, backward, jnp.add)(normalise(tokens))
+            tokens += jnp.asarray(nn.Bidirectional(forward, backward, jnp.add)(normalise(tokens)))
         else:
             over_time = UnidirectionalAttention(config.heads, self.dtype, name="over_time")
             tokens += over_time(normalise(tokens), is_open)

@@ -1,5 +1,7 @@
 """UniMTD's training loss. Apply it with `model.apply(variables, ..., method=total_loss)`."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -138,7 +140,7 @@ def _twin_terms(
 ) -> Terms:
     """Aligns hidden tokens with those of the whole scene, and teaches the scorer their distance."""
 
-    def some(tree):  # type: ignore[no-untyped-def]
+    def some(tree: Any) -> Any:
         # A reshape, unlike a strided slice, leaves each device with its own scenes.
         def thin(leaf: Array) -> Array:
             return (

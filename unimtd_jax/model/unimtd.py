@@ -70,7 +70,8 @@ class UniMTD(nn.Module):
         units = self.units(scene)
         anchor, encoding = self.encode(scene, units)
         proposal = self.decoder(encoding.features[-1], encoding.context, anchor)
-        scale = jnp.where(anchor.unseen, *self.radius_scale.value[::-1])
+        if_seen, if_unseen = self.radius_scale.value
+        scale = jnp.where(anchor.unseen, if_unseen, if_seen)
         proposal = proposal._replace(radius=proposal.radius * scale[..., None])
 
         def finish(paths: Array) -> Array:
@@ -130,7 +131,8 @@ class UniMTD(nn.Module):
         denoiser, weights = self.denoiser.unbind()
 
         def predict_noise(state: cdiff.State, step: cdiff.Step) -> cdiff.State:
-            return schedule.noise_in(state, denoiser.apply(weights, state, step, cache), step)
+            clean = jnp.asarray(denoiser.apply(weights, state, step, cache))
+            return schedule.noise_in(state, clean, step)
 
         return chart.to_paths(cdiff.denoise(predict_noise, schedule, noise, chart.free))
 

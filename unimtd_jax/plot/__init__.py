@@ -172,10 +172,11 @@ def _paths(axes: Axes, picture: Picture, now: int | None) -> list[Artist]:
         *artists,
         axes.add_collection(discs, autolim=False),
         axes.scatter(
-            *xy[last, agents].T,
+            xy[last, agents, 0],
+            xy[last, agents, 1],
             s=42,
             facecolors=faces,
-            edgecolors=colours,
+            edgecolors=list(map(tuple, colours)),
             linewidths=1.5,
             zorder=3,
         ),

@@ -42,7 +42,8 @@ class Picture:
         )
         if not len(points) or end - first > MAX_FRAMES:
             raise InputError(
-                f"Frames {frames[0]} to {frames[1]} must show a position, and be at most {MAX_FRAMES}; the scene has {length}."
+                f"Frames {frames[0]} to {frames[1]} must show a position, and be at most "
+                f"{MAX_FRAMES}; the scene has {length}."
             )
         shown, agent = np.unique(tracks.owner[points], return_inverse=True)
 

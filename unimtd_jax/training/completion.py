@@ -53,7 +53,7 @@ class CompletionTask:
         self._init, self._mesh = init, meshes.make_mesh(config.mesh)
 
         training, validation = split_sources(config, sources, court)
-        self.parts = make_footage(training, config.scenes.device_megabytes)
+        self.parts: Sequence[Footage] = make_footage(training, config.scenes.device_megabytes)
         self._validation = make_footage(validation, config.scenes.device_megabytes)[0]
         self._slots = max(len(corpus.team) for corpus in corpora)
         self.fingerprint = fingerprint(training)

@@ -124,7 +124,7 @@ class FilterTask:
     def loss(
         self, params: Params, batch: NoisyTracks, key: PRNGKeyArray, progress: Float[Array, ""]
     ) -> tuple[Float[Array, ""], Metrics]:
-        """The paper's stages: the predictor on clean tracks, then on noisy ones, then everything."""
+        """The paper's stages: the predictor on clean tracks, then on noisy ones; then all."""
         config = self.card.config.filter
         stage = (
             progress / config.pretraining

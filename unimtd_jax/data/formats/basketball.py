@@ -24,7 +24,7 @@ def read_sequences(path: Path) -> list[Clip]:
 
 
 def read_sportvu(path: Path) -> list[Clip]:
-    """A game's JSON, at 6.25 fps. A clip ends at a pause or a substitution; team 1 has the ball more."""
+    """A game at 6.25 fps, cut at pauses and substitutions. Team 1 has the ball more often."""
     try:
         # Events overlap, so moments are gathered by their wall-clock time.
         moments = {

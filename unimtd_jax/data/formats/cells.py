@@ -58,7 +58,8 @@ def decimal_mark(columns: Sequence[pd.Series], separator: str | None, given: str
     if dots == commas and separator != ";":
         example = cells.filter(pc.match_substring(cells, ","))[0]
         raise InputError(
-            f"'{example}' may have a decimal comma or a thousands comma. Pass --decimal=, or --decimal=."
+            f"'{example}' may have a decimal comma or a thousands comma. Pass "
+            "--decimal=, or --decimal=."
         )
     return "." if dots > commas else ","
 
@@ -75,7 +76,8 @@ def numbers(column: pd.Series, name: Any, decimal: str) -> np.ndarray:
     wrong = pc.index(pc.match_substring_regex(cells, _number_pattern(decimal)), False).as_py()
     if wrong >= 0:
         raise InputError(
-            f"row {column.index[wrong]} has '{cells[wrong]}' in column {name}, which is not a number."
+            f"row {column.index[wrong]} has '{cells[wrong]}' in column {name}, which is "
+            "not a number."
         )
     plain = pc.replace_substring(
         pc.replace_substring_regex(cells, rf"[^\w+\-{decimal}]", ""), decimal, "."
@@ -92,6 +94,10 @@ def labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
         .str.strip()
         .str.replace(r"^(-?\d+)[.,]0*$", r"\1", regex=True)
     )
+    spelt_out = names[
+        names.str.fullmatch(r"(?i)-?\d\.\d+e[+-]?\d\d?").fillna(False)
+    ]  # As savetxt does.
+    names[spelt_out.index] = [f"{float(each):.17g}" for each in spelt_out]
     names = names.mask(names.str.lower().isin(_BLANKS))
     padded = names.str.replace(r"\d+", lambda digits: digits[0].zfill(20), regex=True) + names
     order, keys = pd.factorize(padded, sort=True)

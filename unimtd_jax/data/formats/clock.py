@@ -47,7 +47,8 @@ def read_clock(column: pd.Series, name: Any, decimal: str) -> Clock:
             if np.isnan(ticks).any():
                 row = np.argmax(codes == np.argmax(np.isnan(ticks)))
                 raise InputError(
-                    f"row {column.index[row]} has '{column.iloc[row]}' in column {name}, which is not a time."
+                    f"row {column.index[row]} has '{column.iloc[row]}' in column {name}, "
+                    "which is not a time."
                 )
             return Clock(np.append(ticks, np.nan)[codes], spell)
     ticks = cells.numbers(column, name, decimal)

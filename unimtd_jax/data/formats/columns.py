@@ -12,8 +12,10 @@ LONGITUDES, LATITUDES = ("longitude", "lon", "lng", "long"), ("latitude", "lat")
 # In order of preference, as `plain` spells them.
 ALIASES = {
     "frame": ("frame", "frameid", "frameidx", "frameindex", "framenumber", "frameno", "framenum"),
-    "time": ("time", "t", "timestamp", "seconds", "times", "timesec", "timems", "timestampms", "datetime", "gameclock"),
-    "agent": ("agent", "agentid", "trackid", "playerid", "objectid", "vehicleid", "personid", "nflid", "player", "track", "particle", "id", "name"),
+    "time": ("time", "t", "timestamp", "seconds", "times", "timesec", "timems",
+             "timestampms", "datetime", "gameclock"),
+    "agent": ("agent", "agentid", "trackid", "playerid", "objectid", "vehicleid", "personid",
+              "nflid", "player", "track", "particle", "id", "name"),
     "x": ("x", "xloc", "posx", "xpos", "positionx", "xm", *LONGITUDES),
     "y": ("y", "yloc", "posy", "ypos", "positiony", "ym", *LATITUDES),
     "team": ("team", "teamid", "club"),

@@ -22,7 +22,8 @@ class LongTable(TableRecording):
         position = Position.find(names, options.x_column, options.y_column)
         if position is None:
             raise InputError(
-                f"no columns hold x and y, among: {', '.join(map(str, names[:12]))}. Name them with "
+                f"no columns hold x and y, among: {', '.join(map(str, names[:12]))}. "
+                "Name them with "
                 "--x_column and --y_column, or name the --format."
             )
         super().__init__(source, options, [position])

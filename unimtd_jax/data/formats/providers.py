@@ -80,7 +80,7 @@ def _header_row(head: list[list[str]], options: ReadOptions) -> int | None:
 
 
 def _is_wide(names: list[Any], options: ReadOptions) -> bool:
-    """A column of ids beside a single pair, such as `center_x`, is a long table with other names."""
+    """With a column of ids, a pair such as `center_x` is a long table with other names."""
     if options.x_column or Position.find(names):
         return False
     has_ids = columns.find(names, "agent", options.agent_column) is not None
@@ -88,7 +88,7 @@ def _is_wide(names: list[Any], options: ReadOptions) -> bool:
 
 
 def _headerless(source: Sheet, head: list[list[str]], options: ReadOptions) -> LongTable:
-    width = len(head[0])
+    width = max(index + 1 for row in head for index, cell in enumerate(row) if cell)
     top = next((index for index, row in enumerate(head) if _NUMBER.fullmatch(row[0])), 0)
     name = options.format
     if name is None and width in (17, 18) and not _NUMBER.fullmatch(head[top][2]):
@@ -104,7 +104,7 @@ def _headerless(source: Sheet, head: list[list[str]], options: ReadOptions) -> L
         raise InputError(
             f"it has {width} columns, and the {name} format starts with: {', '.join(leading)}."
         )
-    names = [*leading, *(f"column_{index + 1}" for index in range(len(leading), width))]
+    names = [*leading, *(f"column_{index + 1}" for index in range(len(leading), len(head[0])))]
     options = dataclasses.replace(
         options, fps=options.fps or fps, pitch=options.pitch or (None if name == "eth" else "image")
     )

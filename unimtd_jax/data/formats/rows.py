@@ -76,7 +76,7 @@ class Rows:
         )
 
     def place(self, values: Float[np.ndarray, "rows columns"], repeats: str | None) -> np.ndarray:
-        """The rows' values by point, with NaN where no row gives any. Exact repeats are harmless."""
+        """The rows' values by point; NaN where no row gives any. Exact repeats are harmless."""
         if repeats not in (None, "error", "first"):
             raise unknown_name("choice for --repeats", str(repeats), ("error", "first"))
         point = self.points(self.length)
@@ -100,7 +100,7 @@ class Rows:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The output's rows, with one more for each `wanted` point that has none.
 
-        Returns each one's point, the input row that it is or follows, and its frames since that row.
+        Returns each one's point, the input row that it is or follows, and the frames since that.
         """
         point, count = self.points(length), len(self.track)
         row_of_point = np.full(length.sum(), -1)

@@ -130,7 +130,8 @@ def _parse(text: str, separator: str, width: int, skipped: int) -> pd.DataFrame:
             raise InputError(f"it cannot be read as a table ({error}).") from error
         row = ragged[0]
         raise InputError(
-            f"row {row.number} has {row.actual_columns} fields where the others have {width}: {row.text[:60]!r}."
+            f"row {row.number} has {row.actual_columns} fields where the others have {width}: "
+            f"{row.text[:60]!r}."
         ) from error
     cells = table.to_pandas(types_mapper=pd.ArrowDtype).set_axis(range(width), axis=1)
     cells.index += skipped + 1
@@ -141,7 +142,7 @@ def _parse(text: str, separator: str, width: int, skipped: int) -> pd.DataFrame:
 
 
 def write(path: Path, table: pd.DataFrame, like: Sheet, decimal: str) -> None:
-    """Parquet or text, by the suffix. Text keeps the separator of `like` where the suffix allows."""
+    """Parquet or text, by the suffix. Text keeps the separator of `like` if it can."""
     suffix = path.suffix.lower()
     with files.atomic(path) as scratch:
         if suffix in PARQUET:

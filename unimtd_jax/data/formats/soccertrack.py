@@ -31,7 +31,7 @@ def interpret(source: Sheet, options: ReadOptions) -> WideTable:
     end = top + 3 + any(row[0].lower() == "frame" for row in head[top + 3 : top + 4])
     headings = list(zip(*head[top : top + 3], strict=True))[1:]
     agents = []
-    for team, player in dict.fromkeys(heading[:2] for heading in headings):
+    for team, player in dict.fromkeys(heading[:2] for heading in headings if any(heading)):
         own = ["", *(heading[2] if heading[:2] == (team, player) else "" for heading in headings)]
         position = Position.find(own)
         if position is None:

@@ -118,7 +118,8 @@ class TableRecording(abc.ABC):
     def check_output(self, path: Path, samples: int) -> None:
         if path.suffix.lower() not in (*_OUTPUT_SUFFIXES, self.sheet.suffix):
             raise InputError(
-                f"A table is written as {', '.join(_OUTPUT_SUFFIXES)}, so --out cannot be {path.name}."
+                f"A table is written as {', '.join(_OUTPUT_SUFFIXES)}, so --out "
+                f"cannot be {path.name}."
             )
         if samples and self.sheet.keeps_layout(path):
             raise InputError(
@@ -187,12 +188,13 @@ class TableRecording(abc.ABC):
         return next(iter(self._clocks.values())).ticks
 
     def _index(self, key: np.ndarray, scene: np.ndarray, has_position: np.ndarray) -> Rows:
-        """Rows of one `key` form a track, and tracks go in its order. A negative key is no track."""
+        """Rows of one `key` form a track, in the order of the keys. A negative one is none."""
         ticks, line = self._ticks, self.sheet.cells.index
         timeless = (key >= 0) & ~np.isfinite(ticks)
         if (timeless & has_position).any():
             raise InputError(
-                f"row {line[np.argmax(timeless & has_position)]} has a position, but no frame or time."
+                f"row {line[np.argmax(timeless & has_position)]} has a position, but no "
+                "frame or time."
             )
         used = (key >= 0) & ~timeless
         track = np.full(len(key), -1)
@@ -220,7 +222,7 @@ class TableRecording(abc.ABC):
             self._ticks_per_frame(self._time_column)
             * self._clocks[self._time_column].seconds_per_tick
         )
-        if not seconds:
+        if seconds < 5e-4:  # Not seconds after all, but days, as a spreadsheet stores dates.
             return 0.0
         usual = round(2 / seconds) / 2  # So that jitter does not change the rate.
         return usual if abs(usual * seconds - 1) < 0.015 else float(f"{1 / seconds:.3g}")
@@ -290,7 +292,7 @@ class TableRecording(abc.ABC):
                 index in keys or self.sheet.fixed_header == [] or self._is_constant(index)
             ):
                 column = table[index]
-                # Nullable types, so that the user's whole numbers and flags stay exactly what they were.
+                # Nullable types, so that whole numbers and flags stay exactly what they were.
                 exact = column.dtype.kind in "iub" and index not in self._position_columns
                 table[index] = (column.convert_dtypes() if exact else column).mask(is_new)
         return table, point, np.where(is_new, -1, source)

@@ -31,7 +31,7 @@ class Agent(NamedTuple):
 
 
 def find_agents(names: Sequence[Any]) -> list[Agent]:
-    """Pairs such as `ball_x, ball_y` or `x1, y1`. A name that starts with home or away has a team."""
+    """Pairs such as `ball_x, ball_y` or `x1, y1`. Names may start with home or away."""
     axes: dict[str, dict[str, int]] = {}
     for index, name in enumerate(names):
         bare = re.sub(r"\s*[(\[].*[)\]]$", "", str(name).strip().lower())
@@ -62,7 +62,7 @@ class WideTable(TableRecording):
         )
         # The rows of each scene are indexed as if they were one track.
         scene = self._scene_codes()
-        self.rows = rows = self._index(scene, scene, written.any(1))
+        self.rows = rows = self._index(scene, scene, written.sum(1) > 0)
         values = np.concatenate([xy, size, np.where(written, 1, np.nan)[..., None]], -1)
         grid = rows.place(values.reshape(len(xy), -1), options.repeats).reshape(
             -1, *values.shape[1:]
@@ -80,7 +80,7 @@ class WideTable(TableRecording):
             np.repeat(self._agent, length),
         )
         points = grid[self._cell_of_point]
-        chosen = [agents[index] for index in self._agent]
+        chosen = [agents[index] for index in self._agent.tolist()]
         teams = team_codes(
             scene, [agent.team for agent in chosen], [agent.name for agent in chosen]
         )
@@ -112,7 +112,7 @@ class WideTable(TableRecording):
         grid[line, self._agent[tracks.owner]] = np.arange(len(line))
         wanted = np.bincount(line, result.changed, length.sum()) > 0
         table, row_line, _ = self._with_new_rows(length, wanted, set())
-        added = {}
+        added: dict[str, np.ndarray] = {}
         for agent, point in zip(self._agents, grid[row_line].T, strict=True):
             rows = np.flatnonzero(by_row(result.changed, point))
             self._put_positions(table, agent.position, rows, point[rows], result, xy)
