@@ -15,6 +15,12 @@ os.environ.setdefault(
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that the workers finish together."""
+    slowest = ("test_scale.py", "test_faults.py", "test_manual.py", "test_loop.py")
+    items.sort(key=lambda item: (*slowest, item.path.name).index(item.path.name))
+
+
 @pytest.fixture(scope="session")
 def data():
     if "UNIMTD_DATA" not in os.environ:

@@ -180,9 +180,9 @@ class Cycle(nn.Module):
         following = jax.tree.map(
             lambda leaf: jnp.where(begun.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, 0), following
         )
-        return following, Belief(
-            following.offset, following.covariance, following.gain, prior, prior_counts
-        )
+        # Measured on validation tracks, so that the ellipse holds its 90%.
+        reported = following.covariance * self.get_variable("measured", "covariance_scale", 1.0)
+        return following, Belief(following.offset, reported, following.gain, prior, prior_counts)
 
     def _predict(
         self, state: State, scale: Array, context: list[Array]

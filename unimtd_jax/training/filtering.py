@@ -168,22 +168,21 @@ class FilterTask:
         return self._reference.apply({"params": params["reference"]}, imputed, tracks.weight > 0)
 
     def validate(self, params: Params) -> tuple[dict[str, float], Variables]:
-        figures, whole = jax.device_get(
-            self._score_tracks(params, meshes.put(self._validation, meshes.replicated(self._mesh)))
-        )
-        return {name: float(np.asarray(value)) for name, value in figures.items()}, {
-            "params": whole
-        }
+        part = meshes.put(self._validation, meshes.replicated(self._mesh))
+        error, squared, weight, whole = jax.device_get(self._score_tracks(params, part))
+        # The ellipse counts from the third frame on.
+        squared, later = squared[:, 2:][weight[:, 2:] > 0], weight[:, 2:][weight[:, 2:] > 0]
+        edge = np.quantile(np.nan_to_num(squared), 0.9, weights=later, method="inverted_cdf")
+        measured = {"covariance_scale": np.float32(edge / ELLIPSE_90)}
+        figures = {"score": float(np.average(error, weights=weight))}
+        return figures, {"params": whole, "measured": measured}
 
-    def _score(self, params: Params, part: Footage | None) -> tuple[Metrics, Params]:
+    def _score(self, params: Params, part: Footage | None) -> tuple[Array, Array, Array, Params]:
         tracks = self.draw(jax.random.key(0), part, _VALIDATION_TRACKS)
         xy, covariance = self.estimate(params, tracks)
-        miss, weight = to_vector(xy - tracks.truth), tracks.weight
-        inside = mahalanobis(miss, covariance)[0] <= ELLIPSE_90
-        return {
-            "score": jnp.average(jnp.abs(miss) / tracks.unit[:, None], weights=weight),
-            "coverage": jnp.average(inside[:, 2:], weights=weight[:, 2:]),
-        }, params
+        miss = to_vector(xy - tracks.truth)
+        error = jnp.abs(miss) / tracks.unit[:, None]
+        return error, mahalanobis(miss, covariance)[0], tracks.weight, params
 
 
 def _with_accidents(key: PRNGKeyArray, tracks: NoisyTracks, metres: bool) -> NoisyTracks:
