@@ -80,6 +80,7 @@ class SceneConfig:
     displace: float = _field(0.1, "With identities, move each agent by this many spreads.")
     slowest: float = _field(1.0, "Smallest step through the source's frames.", 0.01)
     lowest_fps: float = _field(0.0, "Skip frames down to this rate; 0 never skips.")
+    haste: float = _field(1.0, "Above 1, favours skipping many frames over skipping few.", 0.01)
     shaky: float = _field(0.0, "Share of scenes seen by a moving camera, and with noise.", 0, 1)
     validation: float = _field(0.08, "Share of the training clips held out.", 0.001, 0.5)
     device_megabytes: float = _field(2048.0, "Larger corpora visit the device in parts.", 0.01)

@@ -145,6 +145,6 @@ def _stride(kind: Array, size: Array, fps: Array, clip_frames: Array, config: Sc
     longest = jnp.array(1.0)
     if config.lowest_fps:
         longest = jnp.clip(jnp.where(fps > 0, fps / config.lowest_fps, 16), 1, clip_frames / 30)
-    fast = jnp.maximum(jnp.round(longest**size), 1)
+    fast = jnp.maximum(jnp.round(longest ** (size ** (1 / config.haste))), 1)
     slow = 1 / jnp.round(config.slowest ** -(0.5 + size / 2))
     return jnp.where(kind < 0.08, slow, jnp.where(kind < 0.3, 1, fast))

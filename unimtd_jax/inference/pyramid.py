@@ -7,7 +7,10 @@ from unimtd_jax.data import interpolation
 from unimtd_jax.data.tracks import Tracks
 from unimtd_jax.inference.stitch import Estimate, Job, stitch
 
-_FACTOR = 4
+# Gaps share a few strides, as each one is a pass over the recording.
+_GAP_STRIDES = np.array([1, 4, *2 ** np.arange(4, 32)])
+# A whole scene should fill its window, so it has more choice.
+_SCENE_STRIDES = np.unique([1, *np.outer(np.arange(2, 8), 4 ** np.arange(16)).flat])
 # The longest gap, as a share of the window, that overlapping windows see with both its ends.
 _LONGEST_GAP = 0.48
 # A coarse level leaves this many of its frames at each edge to levels that see the edge better.
@@ -16,26 +19,27 @@ _MARGIN = 2
 
 def strides(tracks: Tracks, frames: int) -> Int[np.ndarray, " points"]:
     """The finest stride at which each point's gap, or else its whole scene, fits a window."""
-    needed = np.minimum(
-        tracks.gap_length / (_LONGEST_GAP * frames),
-        (tracks.scene_frames / frames)[tracks.scene][tracks.owner],
-    )
-    ladder = _FACTOR ** np.arange(16)
-    return ladder[np.searchsorted(ladder, needed)]
+    of_gap = np.searchsorted(_GAP_STRIDES, tracks.gap_length / (_LONGEST_GAP * frames))
+    of_scene = _SCENE_STRIDES[np.searchsorted(_SCENE_STRIDES, tracks.scene_frames / frames)]
+    return np.minimum(_GAP_STRIDES[of_gap], of_scene[tracks.scene][tracks.owner])
 
 
 def fill(
     job: Job, tracks: Tracks, wanted: Bool[np.ndarray, " points"], quantile: np.ndarray | None
 ) -> Estimate:
     stride_of_gap = strides(tracks, job.frames) * wanted
-    stride = int(stride_of_gap.max())
-    if stride <= 1:
+    if stride_of_gap.max() <= 1:
         return stitch(job, tracks, wanted, quantile)
     estimate, to_observed = Estimate.empty(tracks, job.samples), _frames_to_observed(tracks)
-    while stride:
+    own_strides = np.unique(stride_of_gap[wanted]).tolist()
+    finer_strides = _GAP_STRIDES[_GAP_STRIDES < own_strides[-1]].tolist()
+    for stride in sorted({*own_strides, *finer_strides}, reverse=True):
         grid = np.flatnonzero(tracks.frame % stride == 0) if stride > 1 else np.arange(len(wanted))
         coarse, kept = _thin(tracks, estimate.xy, grid, stride)
-        due = (stride_of_gap[grid] >= stride) & ~coarse.observed
+        # After its own stride, a gap passes through each finer one whose frames include its own.
+        own = stride_of_gap[grid]
+        due = (own == stride) | (stride in finer_strides) & (own > 0) & (own % stride == 0)
+        due &= ~coarse.observed
         if stride > 1:
             due &= to_observed[grid] >= _MARGIN * stride
             coarse = _with_brief_sightings(coarse, tracks, grid, to_observed[grid] < stride)
@@ -51,7 +55,6 @@ def fill(
             if job.samples:
                 inherited = interpolation.linear(coarse, estimate.departures[grid])[due]
                 estimate.departures[at] = inherited + level.departures[due]
-        stride //= _FACTOR
     return estimate
 
 
