@@ -17,7 +17,8 @@ from unimtd_jax.config import ModelConfig
 from unimtd_jax.model import basis
 from unimtd_jax.model.anchor import Anchor
 from unimtd_jax.model.attention import Mlp, UnidirectionalAttention, normalise
-from unimtd_jax.model.decoder import START_COSINES, Proposal, Starts
+from unimtd_jax.model.correction import SamplePaths
+from unimtd_jax.model.decoder import Proposal
 from unimtd_jax.model.gaps import Paths
 
 State = Float[Array, "batch agents samples 2 coefficients"]
@@ -66,7 +67,7 @@ def denoise(
 class Chart(NamedTuple):
     """Coordinates around each start: a path is `origin + unit * (scale * state) @ waves`."""
 
-    origin: Float[Array, "batch agents samples 2 time"]
+    origin: SamplePaths
     unit: Float[Array, "batch agents 1 1 time"]  # 0 where observed.
     scale: Float[Array, "batch agents 1 1 coefficients"]
     waves: Float[np.ndarray, "coefficients time"]
@@ -74,10 +75,9 @@ class Chart(NamedTuple):
 
     @classmethod
     def around(
-        cls, config: ModelConfig, proposal: Proposal, anchor: Anchor, starts: Starts
+        cls, config: ModelConfig, proposal: Proposal, anchor: Anchor, origin: SamplePaths
     ) -> "Chart":
         waves = np.eye(config.window, dtype=np.float32)
-        origin = proposal.paths(starts)
         unit, motion = lax.stop_gradient((proposal.radius, proposal.motion))
         scale = jnp.ones((*unit.shape[:2], 1))
         if config.cosines:
@@ -91,7 +91,7 @@ class Chart(NamedTuple):
         unit, scale, free = (each[:, :, None, None] for each in (unit, scale, free))
         return cls(origin, unit, scale, waves, free)
 
-    def to_paths(self, state: State) -> Float[Array, "batch agents samples 2 time"]:
+    def to_paths(self, state: State) -> SamplePaths:
         return self.origin + self.unit * jnp.matmul(
             state * self.scale, self.waves, precision="highest"
         )
@@ -118,9 +118,6 @@ class Denoiser(nn.Module):
 
     def setup(self) -> None:
         config, width = self.config, self.config.denoiser_width
-        self.from_summary = nn.Dense(2 * config.width, dtype=self.dtype)
-        self.from_start = nn.Dense(2 * config.width, use_bias=False, dtype=self.dtype)
-        self.head_correction = nn.Dense(2 * START_COSINES, kernel_init=nn.initializers.zeros)
         self.to_cache = nn.Dense(width, dtype=self.dtype)
         self.from_tokens = nn.Dense(width, use_bias=False, dtype=self.dtype)
         self.from_state = nn.Dense(width, use_bias=False, dtype=self.dtype)
@@ -131,16 +128,14 @@ class Denoiser(nn.Module):
             4 * (config.cosines or config.patch), kernel_init=nn.initializers.zeros
         )
 
-    def cache(self, proposal: Proposal, starts: Starts) -> tuple[Starts, Array]:
-        """The part that needs no noise: the starts, corrected, and features for every step."""
-        flat = 3 * starts.reshape(*starts.shape[:3], -1)
-        about_start = nn.relu(
-            self.from_summary(normalise(proposal.summary))[:, :, None] + self.from_start(flat)
-        )
-        cache = self.to_cache(about_start)[..., None, :]  # [batch, agents, samples, tokens, width]
+    def cache(
+        self, proposal: Proposal, features: Float[Array, "batch agents samples features"]
+    ) -> Float[Array, "batch agents samples tokens width"]:
+        """What every step is told of the scene and of its start."""
+        cache = self.to_cache(features)[..., None, :]
         if not self.config.cosines:
             cache += self.from_tokens(normalise(proposal.tokens))[:, :, None]
-        return starts + 0.1 * self.head_correction(about_start).reshape(starts.shape), cache
+        return cache
 
     def __call__(self, state: State, step: Step, cache: Array) -> State:
         """The clean state: a shrunken copy of the noisy one, plus a shift."""

@@ -54,8 +54,9 @@ def total_loss(
     if model.config.cdiff:
         chart, cache = model.prepare_diffusion(proposal, anchor, best_start)
         corrected = chart.origin[:, :, 0]
-        terms["correction"] = (length(corrected - target) * weight).sum()
-        terms["correction"] += config.path_length * _length_error(corrected, target, known, weight)
+        distance = (length(corrected - target) * weight).sum()
+        shortfall = _length_error(corrected, target, known, weight)
+        terms["correction"] = config.per_agent * distance + config.path_length * shortfall
         terms["denoising"] = _denoising(model, chart, cache, target, scored, key)
     if config.alignment or encoding.predicted_distance:
         terms |= _twin_terms(model, truth, units, encoding, scored, config.twin_every)

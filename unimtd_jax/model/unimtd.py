@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from unimtd_jax.config import Court, ModelConfig
 from unimtd_jax.model import cdiff
 from unimtd_jax.model.anchor import Anchor, Units, by_agent, make_anchor
+from unimtd_jax.model.correction import Corrector, SamplePaths
 from unimtd_jax.model.decoder import Decoder, Proposal, Starts
 from unimtd_jax.model.encoder import Encoder, Encoding
 from unimtd_jax.model.formation import STATS_PER_AGENT, Formation
@@ -43,6 +44,7 @@ class UniMTD(nn.Module):
     def setup(self) -> None:
         self.encoder = Encoder(self.config, self.slots, self.dtype)
         self.decoder = Decoder(self.config, self.dtype)
+        self.corrector = Corrector(2 * self.config.width, self.dtype)
         self.denoiser = cdiff.Denoiser(self.config, self.dtype)
         # Measured rather than trained. Radii are scaled for seen and for unseen agents.
         self.radius_scale = self.variable("measured", "radius_scale", jnp.ones, 2)
@@ -113,12 +115,13 @@ class UniMTD(nn.Module):
         self, proposal: Proposal, anchor: Anchor, starts: Starts
     ) -> tuple[cdiff.Chart, Array]:
         """CDiff's coordinates around `starts`, and its cache."""
-        moved, cache = self.denoiser.cache(proposal, lax.stop_gradient(starts))
-        return cdiff.Chart.around(self.config, proposal, anchor, moved), cache
+        paths, features = self.corrector(proposal, anchor, lax.stop_gradient(starts))
+        chart = cdiff.Chart.around(self.config, proposal, anchor, paths)
+        return chart, self.denoiser.cache(proposal, features)
 
     def _refine(
         self, proposal: Proposal, anchor: Anchor, starts: Starts, key: PRNGKeyArray
-    ) -> Float[Array, "batch agents samples 2 time"]:
+    ) -> SamplePaths:
         config, schedule = self.config, cdiff.Schedule.of(self.config)
         chart, cache = self.prepare_diffusion(proposal, anchor, starts)
         _, agents, samples, *_ = starts.shape

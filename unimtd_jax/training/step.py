@@ -66,7 +66,10 @@ class Stepper:
         )
 
     def first_state(self) -> State:
-        return jax.jit(self._first_state, out_shardings=self.shardings)(self._config.seed)
+        # This runs once, and takes far longer to optimise than to run.
+        hasty = {"xla_backend_optimization_level": 0}
+        program = jax.jit(self._first_state, out_shardings=self.shardings, compiler_options=hasty)
+        return program(self._config.seed)
 
     def _first_state(self, seed: int) -> State:
         params = self._task.init(jax.random.key(seed))
