@@ -32,7 +32,7 @@ def fill(
         return stitch(job, tracks, wanted, quantile)
     estimate, to_observed = Estimate.empty(tracks, job.samples), _frames_to_observed(tracks)
     own_strides = np.unique(stride_of_gap[wanted]).tolist()
-    finer_strides = _GAP_STRIDES[_GAP_STRIDES < own_strides[-1]].tolist()
+    finer_strides = _GAP_STRIDES[own_strides[-1] > _GAP_STRIDES].tolist()
     for stride in sorted({*own_strides, *finer_strides}, reverse=True):
         grid = np.flatnonzero(tracks.frame % stride == 0) if stride > 1 else np.arange(len(wanted))
         coarse, kept = _thin(tracks, estimate.xy, grid, stride)
