@@ -12,7 +12,7 @@ from pathlib import Path
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from unimtd_jax import mesh as meshes
 from unimtd_jax.errors import InputError
