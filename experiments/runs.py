@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from absl import flags
+from absl import flags, logging
 
 import unimtd_jax
 from unimtd_jax import files
@@ -19,6 +19,8 @@ from unimtd_jax.evaluation.metrics import Figures
 DATA = flags.DEFINE_string("data", os.environ.get("UNIMTD_DATA"), "The folder of corpora.")
 RUNS = flags.DEFINE_string("runs", "runs", "Where to train. Finished runs are reused.")
 OUT = flags.DEFINE_string("out", str(Path(__file__).parent / "results"), "Where results go.")
+
+logging.set_verbosity(logging.WARNING)  # Orbax would bury the results.
 
 
 def data_path(name: str) -> Path:

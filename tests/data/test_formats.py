@@ -86,6 +86,17 @@ def test_a_file_as_users_save_it_gives_the_clean_result(complete, expected, text
     np.testing.assert_allclose(complete(text, **reading).iloc[:, 2:4], expected, atol=1e-4)
 
 
+def test_letter_case_splits_no_track_unless_both_ids_are_there_at_once(complete, expected):
+    named = TABLE.assign(agent=TABLE.agent.map(dict(enumerate("abcde"))), team="home")
+    clean = complete(named)[["x", "y"]]
+    for column in ("agent", "team"):
+        mixed = named.copy()
+        mixed[column] = named[column].where(named.frame % 3 > 0, named[column].str.upper())
+        np.testing.assert_allclose(complete(mixed)[["x", "y"]], clean, atol=1e-4)
+    twins = TABLE.assign(agent=TABLE.agent.map(dict(enumerate("aAbBc"))))
+    np.testing.assert_allclose(complete(twins)[["x", "y"]], expected, atol=1e-4)
+
+
 def test_unsorted_and_repeated_rows_give_the_clean_result(complete, expected):
     shuffled = pd.concat([TABLE, TABLE[::7]]).sample(frac=1, random_state=0)
     np.testing.assert_allclose(complete(shuffled)[["x", "y"]], expected[shuffled.index], atol=1e-4)

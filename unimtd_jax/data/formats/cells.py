@@ -1,6 +1,7 @@
 """Numbers and ids from columns of text or of any type, and numbers back into them."""
 
 import contextlib
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -103,6 +104,13 @@ def labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     order, keys = pd.factorize(padded, sort=True)
     _, first = np.unique(order[order >= 0], return_index=True)
     return np.append(order, -1)[codes], list(names[order >= 0].iloc[first[: len(keys)]])
+
+
+def fold_case(codes: np.ndarray, names: list[str]) -> np.ndarray:
+    """Gives one code to labels that differ only in letter case or in Unicode form."""
+    folded = [unicodedata.normalize("NFKC", name).casefold() for name in names]
+    _, first, twin = np.unique(folded, return_index=True, return_inverse=True)
+    return np.append(first[twin], -1)[codes]
 
 
 def as_cells(values: np.ndarray, decimal: str) -> pd.Series:

@@ -43,7 +43,8 @@ class LongTable(TableRecording):
         )
         if no_id in agent_names:
             agent[agent == agent_names.index(no_id)] = -1
-        scene = self._scene_codes()
+        scene, team = self._scene_codes(), cells.fold_case(team, team_names)
+        agent = _join_spellings(agent, agent_names, scene, self._ticks)
         key = np.where(agent >= 0, scene * len(agent_names) + agent, -1)
         if _teams_share_ids(key, team, self._ticks):
             key = np.where(
@@ -101,6 +102,18 @@ class LongTable(TableRecording):
         )
         self._put_positions(table, self._position, rows, point[rows], result, xy)
         return table, {name: by_row(values, point) for name, values in result.columns.items()}
+
+
+def _join_spellings(
+    agent: np.ndarray, names: list[str], scene: np.ndarray, ticks: np.ndarray
+) -> np.ndarray:
+    """Ann and ANN are one agent, unless the file ever shows two such ids at once."""
+    joined = cells.fold_case(agent, names)
+    if (joined == agent).all():
+        return agent
+    rows = pd.DataFrame({"scene": scene, "tick": ticks, "joined": joined, "agent": agent})
+    at_once = rows.drop_duplicates().duplicated(["scene", "tick", "joined"]).any()
+    return agent if at_once else joined
 
 
 def _teams_share_ids(key: np.ndarray, team: np.ndarray, ticks: np.ndarray) -> bool:
