@@ -176,6 +176,22 @@ def test_the_anchor_is_a_line_and_its_bends_make_a_hermite_curve():
     )
 
 
+def test_the_formation_gives_the_conditional_mean_without_a_factorisation():
+    rng = np.random.default_rng(0)
+    root = rng.normal(size=(92, 92)) * 100 / np.arange(1, 93)
+    covariance, stats = root @ root.T, rng.normal(0, 100, (30, 92))
+    seen = rng.random((30, 23)) < np.linspace(0, 1, 30)[:, None]
+    ramp = np.stack([np.ones(50), np.linspace(-0.2, 0.2, 50)])
+    expect = jax.jit(Formation(np.zeros(92), covariance).expect)
+    paths = stats.reshape(30, 23, 2, 2) @ ramp
+    noise = 0.25**2 * covariance.diagonal()[::2].mean() * np.eye(92)
+    for found, given, known in zip(expect(paths, seen), stats, seen.repeat(4, 1), strict=True):
+        pull = np.linalg.solve((covariance + noise)[known][:, known], given[known])
+        exact = (covariance[:, known] @ pull).reshape(23, 2, 2) @ ramp
+        np.testing.assert_allclose(found, exact, atol=0.05)
+    assert "lapack" not in expect.lower(paths, seen).as_text()  # Two at once can deadlock a CPU.
+
+
 def test_the_formation_places_an_unseen_agent_beside_the_one_it_follows():
     rng = np.random.default_rng(0)
     leader, stranger = rng.normal(0, 50, (2, 2000, 2, 1))

@@ -3,11 +3,12 @@
 A match holds only a few hundred distinct formations, too few for a network to learn this from.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import cho_factor, cho_solve
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from unimtd_jax.model.gaps import Paths
@@ -15,6 +16,9 @@ from unimtd_jax.model.gaps import Paths
 # Noise assumed on what is seen, as a share of the positions' standard deviation.
 _RIDGE = 0.25
 STATS_PER_AGENT = 4
+_SOLVER_STEPS = 64
+
+Stats = Float[Array, "batch stats"]
 
 
 def _ramp(frames: int) -> np.ndarray:
@@ -36,16 +40,42 @@ class Formation(NamedTuple):
     def expect(self, paths: Paths, seen: Bool[Array, "batch agents"]) -> Paths:
         """Every agent's straight path, given the paths of the seen ones."""
         known = jnp.repeat(seen, STATS_PER_AGENT, axis=1)
-        variances = jnp.diag(self.covariance)
-        noise = _RIDGE**2 * variances[::2].mean() * jnp.eye(len(variances))
-        among_known = self.covariance * known[:, None] * known[:, :, None] + noise
+        noise = _RIDGE**2 * jnp.diag(self.covariance)[::2].mean()
+
+        def spread(pull: Stats) -> Stats:
+            return jnp.matmul(pull * known, self.covariance, precision="highest")
+
+        def among_known(pull: Stats) -> Stats:
+            return spread(pull) * known / noise + pull
+
         surprise = jnp.where(known, _summarise(paths) - self.mean, 0)
-        pull = cho_solve(cho_factor(among_known), surprise[..., None])[..., 0]
-        stats = self.mean + jnp.matmul(pull, self.covariance, precision="highest")
+        pull = lax.custom_linear_solve(among_known, surprise, _solve, symmetric=True)
+        stats = self.mean + spread(pull) / noise
         ramp = _ramp(paths.shape[-1])
         return jnp.matmul(stats.reshape(*paths.shape[:-1], 2), ramp, precision="highest")
 
 
-def _summarise(paths: Paths) -> Float[Array, "batch stats"]:
+def _solve(times_matrix: Callable[[Stats], Stats], target: Stats) -> Stats:
+    """Conjugate gradients, scene by scene.
+
+    On a CPU, two of JAX's batched factorisations at once can deadlock its thread pool. JAX's own
+    `cg` stops by a test, on which all devices would have to agree at every step.
+    """
+
+    def dot(first: Stats, second: Stats) -> Float[Array, "batch 1"]:
+        return (first * second).sum(-1, keepdims=True)
+
+    def improve(_: int, state: tuple[Stats, Stats, Stats]) -> tuple[Stats, Stats, Stats]:
+        found, left, direction = state
+        effect = times_matrix(direction)
+        stride = dot(left, left) / (dot(direction, effect) + 1e-20)
+        still_left = left - stride * effect
+        kept = dot(still_left, still_left) / (dot(left, left) + 1e-20)
+        return found + stride * direction, still_left, still_left + kept * direction
+
+    return lax.fori_loop(0, _SOLVER_STEPS, improve, (jnp.zeros_like(target), target, target))[0]
+
+
+def _summarise(paths: Paths) -> Stats:
     fit = np.linalg.pinv(_ramp(paths.shape[-1]))
     return jnp.matmul(paths, fit, precision="highest").reshape(len(paths), -1)
