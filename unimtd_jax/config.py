@@ -62,6 +62,7 @@ class FilterConfig:
 @dataclasses.dataclass(frozen=True)
 class LossConfig:
     unseen: float = _field(1.0, "Weight of agents that are never observed.")
+    sparse: float = _field(0.0, "0 weighs all hidden points alike, and 1 all scenes.", 0, 1)
     acceleration: float = _field(0.5, "Weight of the estimate's error in acceleration.")
     per_agent: float = _field(1.0, "Weight of each agent's best start.")
     per_scene: float = _field(0.05, "Weight of each scene's best start.")

@@ -10,7 +10,7 @@ from unimtd_jax.config import SceneConfig, preset
 from unimtd_jax.data import interpolation, simulate
 from unimtd_jax.data.corpus import Corpus
 from unimtd_jax.data.footage import cut_clips, cut_scene, make_footage
-from unimtd_jax.data.masks import benchmark_masks
+from unimtd_jax.data.masks import benchmark_masks, draw_masks
 from unimtd_jax.data.tracks import Tracks
 from unimtd_jax.training.clips import split_sources
 
@@ -45,6 +45,15 @@ def test_masks_follow_the_benchmarks_rules():
     assert set(middle[:, :25].sum(1).flat) == set(middle[:, 25:].sum(1).flat) == set(range(12, 22))
     assert agents[..., :5].all() and (agents.all(1) == agents.any(1)).all()
     assert agents.mean() == pytest.approx((5 + 18 * 5 / 23) / 23, abs=0.01)
+
+
+def test_occlusions_mostly_spare_the_frames_where_a_track_enters_and_leaves():
+    known = np.zeros((500, 50, 4), bool)
+    known[:, 10:40] = True
+    odds = (0, 0, 0, 0, 0, 1, 0)
+    visible, _ = draw_masks(jax.random.key(0), np.zeros((*known.shape, 2)), known, odds)
+    hidden = 1 - np.mean(visible, (0, 2))
+    assert max(hidden[10], hidden[39]) < 0.3 * hidden[14:36].min()
 
 
 def test_training_validation_and_test_frames_never_meet():

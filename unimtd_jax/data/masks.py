@@ -25,6 +25,8 @@ def draw_masks(
                 if name == "camera"
                 else _BLIND[name](keys[index], *known.shape)
             )
+            if name == "occlusion":
+                drawn &= ~_track_ends(jax.random.fold_in(keys[index], 1), known)
             hidden |= drawn & (family == index)[:, None, None]
     return ~hidden, family
 
@@ -81,6 +83,15 @@ def _occlusion(key: PRNGKeyArray, batch: int, frames: int, agents: int) -> Hidde
     first = (place * (frames + length / 2) - 0.75 * length).astype(int)
     inside = (_time(frames) >= first) & (_time(frames) < first + length)
     return ((used < 0.2 + 0.6 * chance) & inside).any(0)
+
+
+def _track_ends(key: PRNGKeyArray, known: Hidden) -> Hidden:
+    """Up to four frames where a track enters or leaves, which real files nearly always show."""
+    batch, _, agents = known.shape
+    count = jax.random.randint(key, (2, batch, 1, agents), 0, 5)
+    first = (jnp.cumsum(known, 1) <= count[0]) & ~known[:, :1]
+    last = (jnp.cumsum(known[:, ::-1], 1)[:, ::-1] <= count[1]) & ~known[:, -1:]
+    return first | last
 
 
 def _camera(key: PRNGKeyArray, xy: Positions, known: Hidden) -> Hidden:

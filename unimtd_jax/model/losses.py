@@ -39,7 +39,8 @@ def total_loss(
     known = by_agent(truth.observed & truth.present)
     usable = anchor.seen.any((1, 2)) & (units.pace > 0)
     scored = known & anchor.hidden & usable[:, None, None]
-    weight = scored * importance(anchor, config) / jnp.maximum(scored.sum(), 1)
+    say = scored * (scored.sum((1, 2), keepdims=True) + 20.0) ** -config.sparse
+    weight = say * importance(anchor, config) / jnp.maximum(say.sum(), 1e-9)
 
     miss = proposal.estimate - target
     error = length(miss)
