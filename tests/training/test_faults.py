@@ -1,4 +1,4 @@
-"""The one loop under faults. It trains the filter here, whose start-up is the quickest."""
+"""The one loop under faults. It trains the model whose start-up is the quickest."""
 
 import json
 import resource
@@ -13,7 +13,7 @@ import pytest
 from tests.helpers import MICRO_FILTER, as_flags, assert_same_weights, finish, launch
 from unimtd_jax.cli.main import main
 
-STEPS = 600
+STEPS = 240
 
 
 def command(workdir, *more):
@@ -21,6 +21,7 @@ def command(workdir, *more):
         "train",
         f"--workdir={workdir}",
         "--preset=pedestrian",
+        "--filter.kind=one_to_one",
         f"--steps={STEPS}",
         "--save_every=10",
         *as_flags(MICRO_FILTER),

@@ -134,7 +134,7 @@ def test_general_fine_tunes_on_a_file_with_gaps_and_unequal_clips(unimtd):
         "--data=mine.csv",
         "--workdir=tuned",
         "--init=general",
-        "--steps=30",
+        "--steps=60",
         "--batch_size=4",
     )
     scores = [
@@ -142,8 +142,8 @@ def test_general_fine_tunes_on_a_file_with_gaps_and_unequal_clips(unimtd):
         for line in map(json.loads, Path("tuned/log.jsonl").read_text().splitlines())
         if "score" in line
     ]
-    assert scores[1] < scores[0]
     card = weights.load("tuned")[0]
+    assert scores[1] < scores[0] and card.config.keep_best
     assert (
         card.trained_on == (*weights.load("general")[0].trained_on, "mine.csv")
         and card.court is None

@@ -15,7 +15,13 @@ from unimtd_jax import config as configs
 from unimtd_jax.cli import common
 from unimtd_jax.errors import InputError
 
-_FINE_TUNING = {"steps": 1000, "save_every": 200, "learning_rate": 5e-4, "batch_size": 32}
+_FINE_TUNING = {
+    "steps": 1000,
+    "save_every": 200,
+    "learning_rate": 5e-4,
+    "batch_size": 32,
+    "keep_best": True,
+}
 # Fine-tuning is for data like these, so what stood in for unknown data is turned off.
 _OWN_DATA = {"scenes.shares": (), "scenes.shaky": 0.0, "scenes.slowest": 1.0}
 

@@ -112,11 +112,20 @@ class CompletionTask:
             raise InputError("The validation clips hold too few positions to hide any.")
         # A model of any unit is scored in paces, and long gaps are damped as in its loss.
         weight = scored * (1 if self.card.court else found["importance"])
-        figures = {"score": float((found["error"] * weight).sum() / weight.sum())}
-        figures["anchor_score"] = float((found["anchor_error"] * weight).sum() / weight.sum())
-        for index, name in enumerate(FAMILIES):
-            if (chosen := weight * (found["family"] == index)[:, None, None]).any():
-                figures[f"score_{name}"] = float((found["error"] * chosen).sum() / chosen.sum())
+        points, errors, anchor_errors = (
+            np.bincount(found["family"], (each * weight).sum((1, 2), float))
+            for each in (1, found["error"], found["anchor_error"])
+        )
+        drawn = np.flatnonzero(points)
+
+        def overall(totals: np.ndarray) -> float:
+            if self.card.court:
+                return float(totals.sum() / points.sum())
+            # In any file, agents that nothing could place would drown the other families.
+            return float(np.prod((totals[drawn] / points[drawn]) ** (points[drawn] / points.sum())))
+
+        figures = {"score": overall(errors), "anchor_score": overall(anchor_errors)}
+        figures |= {f"score_{FAMILIES[each]}": float(errors[each] / points[each]) for each in drawn}
         scale = np.ones(2, np.float32)
         for unseen in (False, True):
             if (chosen := scored & (found["unseen"] == unseen)[:, None]).sum() >= 500:
