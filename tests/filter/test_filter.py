@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import unimtd_jax
-from tests.helpers import curves, finish, launch, long_table
+from tests.helpers import curves, launch, long_table
 from unimtd_jax import InputError
 from unimtd_jax.filter import simulator
 
@@ -186,8 +186,8 @@ def test_the_simulator_follows_the_paper():
     assert 98 < turned.max() < 100.1
 
 
-@pytest.mark.parametrize("kind", ["one_to_one", "encoder"])
-def test_reference_models_train_through_the_same_loop(tmp_path, kind):
+@pytest.mark.parametrize("kind", ["cycle", "one_to_one", "encoder"])
+def test_the_cycle_and_its_references_train_through_the_one_loop(unimtd, tmp_path, kind):
     flags = (
         "--preset=pedestrian",
         f"--filter.kind={kind}",
@@ -196,6 +196,7 @@ def test_reference_models_train_through_the_same_loop(tmp_path, kind):
         "--batch_size=16",
         "--steps=150",
     )
-    finish(launch("-m", "unimtd_jax", "train", f"--workdir={tmp_path}", *flags))
+    unimtd("train", f"--workdir={tmp_path}", *flags)
     log = pd.read_json(Path(tmp_path / "log.jsonl"), lines=True).query("split == 'train'")
-    assert log.distance.iloc[-1] < 0.8 * log.distance.iloc[0]
+    error = log["update" if kind == "cycle" else "distance"]  # Untrained, the cycle already tracks.
+    assert error.iloc[-1] < 0.8 * error.iloc[0]

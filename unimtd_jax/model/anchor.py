@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from unimtd_jax.config import Court
-from unimtd_jax.model.basis import dot, length
+from unimtd_jax.model.basis import dot, length, root
 from unimtd_jax.model.formation import Formation
 from unimtd_jax.model.gaps import Gaps, Paths, at
 from unimtd_jax.scene import Scene
@@ -51,10 +51,11 @@ class Units(NamedTuple):
             mirror = jnp.where(symmetric & (centre < 0), -1, mirror)
             return cls(jnp.zeros_like(centre), pace, court.spread / pace, mirror)
         squares = ((paths - centre[:, None, :, None]) ** 2).sum(2)
-        spread = jnp.sqrt(mean_where(squares, seen, (1, 2)))
+        spread = root(mean_where(squares, seen, (1, 2)))
         previous = Gaps.of(seen).previous
         elapsed = jnp.arange(seen.shape[-1]) - previous
-        speed = jnp.linalg.norm(paths - at(paths, previous), axis=2) / jnp.maximum(elapsed, 1)
+        travel = paths - at(paths, previous)
+        speed = root(dot(travel, travel)) / jnp.maximum(elapsed, 1)
         moved = seen & (elapsed > 0)
         pace = jnp.where(moved.any((1, 2)), mean_where(speed, moved, (1, 2)), spread / 30)
         pace = jnp.maximum(pace, spread / 3000)

@@ -25,6 +25,11 @@ def dot(first: Float[Array, "... 2 time"], second: Float[Array, "... 2 time"]) -
     return first[..., 0, :] * second[..., 0, :] + first[..., 1, :] * second[..., 1, :]
 
 
+def root(squares: Array) -> Array:
+    """Exactly the square root, but with a gradient of 0 at 0."""
+    return jnp.sqrt(jnp.where(squares == 0, 1, squares)) * (squares != 0)
+
+
 def length(vectors: Float[Array, "... 2 time"]) -> Float[Array, "... time"]:
     """Euclidean length, with a finite gradient at 0."""
     return jnp.sqrt(dot(vectors, vectors) + 1e-12)

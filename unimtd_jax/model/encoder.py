@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from unimtd_jax.config import ModelConfig
 from unimtd_jax.model.anchor import Anchor, mean_where, token_features
 from unimtd_jax.model.attention import Mlp, UnidirectionalAttention, normalise
+from unimtd_jax.model.basis import root
 from unimtd_jax.model.experts import GlobalExperts, Routing
 from unimtd_jax.model.removal import Scorer, open_most_confident
 from unimtd_jax.scene import Scene
@@ -124,7 +125,7 @@ def per_token(frames: Array, patch: int) -> Array:
 
 def _context(scene: Scene, anchor: Anchor, patch: int) -> Context:
     x, y = per_token(anchor.path, patch).mean(-1).transpose(2, 0, 3, 1)  # [batch, tokens, agents]
-    apart = jnp.hypot(x[..., None] - x[..., None, :], y[..., None] - y[..., None, :])
+    apart = root((x[..., None] - x[..., None, :]) ** 2 + (y[..., None] - y[..., None, :]) ** 2)
     placed = ~anchor.unseen[:, None]
     return Context(
         present=per_token(anchor.present, patch).any(-1),
