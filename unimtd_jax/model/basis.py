@@ -26,8 +26,9 @@ def dot(first: Float[Array, "... 2 time"], second: Float[Array, "... 2 time"]) -
 
 
 def root(squares: Array) -> Array:
-    """Exactly the square root, but with a gradient of 0 at 0."""
-    return jnp.sqrt(jnp.where(squares == 0, 1, squares)) * (squares != 0)
+    """The square root, with a gradient of 0 at 0."""
+    # XLA may work `squares` out twice, rounded differently, so both branches must agree near 0.
+    return jnp.where(squares > 0, jnp.sqrt(jnp.maximum(squares, 1e-36)), 0)
 
 
 def length(vectors: Float[Array, "... 2 time"]) -> Float[Array, "... time"]:
