@@ -23,10 +23,8 @@ def draw_masks(
             drawn = (
                 _camera(keys[index], xy, known)
                 if name == "camera"
-                else _BLIND[name](keys[index], *known.shape)
+                else _BLIND[name](keys[index], known)
             )
-            if name == "occlusion":
-                drawn &= ~_track_ends(jax.random.fold_in(keys[index], 1), known)
             hidden |= drawn & (family == index)[:, None, None]
     return ~hidden, family
 
@@ -45,12 +43,14 @@ def _time(frames: int) -> Int[Array, "time 1"]:
     return jnp.arange(frames)[:, None]
 
 
-def _forecast(key: PRNGKeyArray, batch: int, frames: int, agents: int) -> Hidden:
+def _forecast(key: PRNGKeyArray, known: Hidden) -> Hidden:
+    batch, frames, agents = known.shape
     tenths = jax.random.randint(key, (batch, 1, agents), 5, 9)
     return _time(frames) >= tenths * frames // 10
 
 
-def _holes(key: PRNGKeyArray, batch: int, frames: int, agents: int) -> Hidden:
+def _holes(key: PRNGKeyArray, known: Hidden) -> Hidden:
+    batch, frames, agents = known.shape
     count, size, place = jax.random.uniform(key, (3, 6, batch, 1, agents))
     length = 3 + (4 * size).astype(int)
     first = (place * (frames - length + 1)).astype(int)
@@ -58,31 +58,36 @@ def _holes(key: PRNGKeyArray, batch: int, frames: int, agents: int) -> Hidden:
     return (used & (_time(frames) >= first) & (_time(frames) < first + length)).any(0)
 
 
-def _scatter(key: PRNGKeyArray, batch: int, frames: int, agents: int) -> Hidden:
+def _scatter(key: PRNGKeyArray, known: Hidden) -> Hidden:
+    batch, frames, agents = known.shape
     draws = jax.random.uniform(key, (batch, frames + 1, agents))
     return draws[:, 1:] < 0.5 + 0.3 * draws[:, :1]
 
 
-def _middle(key: PRNGKeyArray, batch: int, frames: int, agents: int) -> Hidden:
+def _middle(key: PRNGKeyArray, known: Hidden) -> Hidden:
+    batch, frames, agents = known.shape
     before, after = jax.random.randint(key, (2, batch, 1, agents), 12, 22) * frames // 50
     return (_time(frames) >= frames // 2 - before) & (_time(frames) < frames // 2 + after)
 
 
-def _agents(key: PRNGKeyArray, batch: int, frames: int, agents: int) -> Hidden:
+def _agents(key: PRNGKeyArray, known: Hidden) -> Hidden:
+    batch, frames, agents = known.shape
     count = min(5, (agents - 1) // 2)  # Someone is always left to see.
     rank = jax.random.uniform(key, (batch, 1, agents)).argsort(-1)
     return jnp.broadcast_to((rank < count) | (jnp.arange(agents) < count), (batch, frames, agents))
 
 
-def _occlusion(key: PRNGKeyArray, batch: int, frames: int, agents: int) -> Hidden:
+def _occlusion(key: PRNGKeyArray, known: Hidden) -> Hidden:
     """Up to three gaps of any length, which may run past the window's ends."""
+    batch, frames, agents = known.shape
     scene_key, gap_key = jax.random.split(key)
     chance, typical = jax.random.uniform(scene_key, (2, batch, 1, 1))
     used, size, place = jax.random.uniform(gap_key, (3, 3, batch, 1, agents))
     length = 1 + (0.8 * frames * (0.15 + 0.85 * typical) * size).astype(int)
     first = (place * (frames + length / 2) - 0.75 * length).astype(int)
     inside = (_time(frames) >= first) & (_time(frames) < first + length)
-    return ((used < 0.2 + 0.6 * chance) & inside).any(0)
+    hidden = ((used < 0.2 + 0.6 * chance) & inside).any(0)
+    return hidden & ~_track_ends(jax.random.fold_in(key, 1), known)
 
 
 def _track_ends(key: PRNGKeyArray, known: Hidden) -> Hidden:

@@ -19,6 +19,8 @@ from unimtd_jax.model.unimtd import UniMTD
 from unimtd_jax.scene import Scene
 
 COVERAGE = 0.9
+# However scenes are weighed, one with fewer hidden points than this counts for less.
+_FEW_POINTS = 20.0
 Terms = dict[str, Float[Array, ""]]
 PointWeights = Float[Array, "batch agents time"]
 
@@ -39,7 +41,7 @@ def total_loss(
     known = by_agent(truth.observed & truth.present)
     usable = anchor.seen.any((1, 2)) & (units.pace > 0)
     scored = known & anchor.hidden & usable[:, None, None]
-    say = scored * (scored.sum((1, 2), keepdims=True) + 20.0) ** -config.sparse
+    say = scored * (scored.sum((1, 2), keepdims=True) + _FEW_POINTS) ** -config.sparse
     weight = say * importance(anchor, config) / jnp.maximum(say.sum(), 1e-9)
 
     miss = proposal.estimate - target
