@@ -5,8 +5,6 @@ import dataclasses
 import jax
 from jaxtyping import Array, Bool, Float, Int
 
-BALL, FIRST_TEAM, SECOND_TEAM, NO_TEAM = range(4)
-
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -16,7 +14,7 @@ class Scene:
     xy: Float[Array, "batch time agents 2"]  # Means nothing where it is not observed.
     observed: Bool[Array, "batch time agents"]
     present: Bool[Array, "batch time agents"]
-    team: Int[Array, "batch agents"]
+    team: Int[Array, "batch agents"]  # The codes in `tracks.py`.
     fps: Float[Array, " batch"]  # 0 where unknown.
 
     @property

@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from unimtd_jax.config import Court, SceneConfig
-from unimtd_jax.scene import FIRST_TEAM, NO_TEAM, SECOND_TEAM, Scene
+from unimtd_jax.scene import Scene
+from unimtd_jax.tracks import FIRST_TEAM, NO_TEAM, SECOND_TEAM
 
 Positions = Float[Array, "batch time agents 2"]
 

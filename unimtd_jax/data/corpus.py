@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 from unimtd_jax import files
 from unimtd_jax.data.tracks import Tracks, check_size, checked_fps
 from unimtd_jax.errors import InputError
-from unimtd_jax.scene import NO_TEAM
+from unimtd_jax.tracks import NO_TEAM
 
 FORMAT_VERSION = 1
 SCENE_FRAMES = 50

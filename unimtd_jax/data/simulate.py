@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from unimtd_jax.data.corpus import Corpus
-from unimtd_jax.scene import NO_TEAM
+from unimtd_jax.tracks import NO_TEAM
 
 _HALF_PITCH = np.array([20.0, 10.0])
 _SPOTS = np.array([[-13.0, 0], [-6, -5], [-6, 5], [3, -3.5], [3, 3.5]])

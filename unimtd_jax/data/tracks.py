@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from unimtd_jax.errors import InputError
-from unimtd_jax.scene import NO_TEAM
+from unimtd_jax.tracks import NO_TEAM
 
 MAX_POINTS = 100_000_000
 MAX_COORDINATE = 1e15

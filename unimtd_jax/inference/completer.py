@@ -21,7 +21,8 @@ from unimtd_jax.inference.sampler import Sampler
 from unimtd_jax.inference.stitch import Estimate, Job, stitch
 from unimtd_jax.inference.windows import most_at_once
 from unimtd_jax.model.unimtd import UniMTD
-from unimtd_jax.scene import NO_TEAM, Scene
+from unimtd_jax.scene import Scene
+from unimtd_jax.tracks import NO_TEAM
 from unimtd_jax.weights import Card, Variables
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import numpy as np
 from unimtd_jax.config import Court
 from unimtd_jax.data.tracks import Tracks, count_within
 from unimtd_jax.errors import InputError
-from unimtd_jax.scene import NO_TEAM
+from unimtd_jax.tracks import NO_TEAM
 
 _ADVICE = "Use --checkpoint=general, which takes any data."
 

@@ -18,7 +18,7 @@ from unimtd_jax import files
 from unimtd_jax.errors import InputError, unknown_name
 from unimtd_jax.plot.picture import Picture
 from unimtd_jax.plot.pitches import PITCHES, draw_pitch
-from unimtd_jax.scene import NO_TEAM
+from unimtd_jax.tracks import NO_TEAM
 
 __all__ = ["Picture", "animate", "draw", "plot", "save"]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from unimtd_jax.scene import BALL, FIRST_TEAM, NO_TEAM
+from unimtd_jax.tracks import BALL, FIRST_TEAM, NO_TEAM
 
 _BALL_NAMES = ("ball", "football", "puck")
 
