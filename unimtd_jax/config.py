@@ -44,6 +44,8 @@ class ModelConfig:
     denoiser_width: int = _field(32, "Features of the denoiser.", 1)
     identities: bool = _field(True, "Learn who each slot is, if the corpus has identities.")
     relative: bool = _field(False, "Centre and scale each window: no unit and no court.")
+    turned: bool = _field(False, "See each agent, and its neighbours, along its own heading.")
+    precise: bool = _field(False, "More bends, and a free correction that scales with the radius.")
     symmetric: bool = _field(False, "Treat a scene and its mirror images on the court alike.")
     remat: bool = _field(False, "Recompute each block in the backward pass, to save memory.")
 
@@ -63,6 +65,7 @@ class FilterConfig:
 class LossConfig:
     unseen: float = _field(1.0, "Weight of agents that are never observed.")
     sparse: float = _field(0.0, "0 weighs all hidden points alike, and 1 all scenes.", 0, 1)
+    relative: float = _field(0.0, "1 weighs each scene by its error over its own radius.", 0, 1)
     acceleration: float = _field(0.5, "Weight of the estimate's error in acceleration.")
     per_agent: float = _field(1.0, "Weight of each agent's best start.")
     per_scene: float = _field(0.05, "Weight of each scene's best start.")
@@ -83,6 +86,9 @@ class SceneConfig:
     lowest_fps: float = _field(0.0, "Skip frames down to this rate; 0 never skips.")
     haste: float = _field(1.0, "Above 1, favours skipping many frames over skipping few.", 0.01)
     shaky: float = _field(0.0, "Share of scenes seen by a moving camera, and with noise.", 0, 1)
+    nearby: float = _field(0.0, "Share of crowded scenes that keep neighbours, not anyone.", 0, 1)
+    backwards: float = _field(0.0, "Share of scenes that are played backwards.", 0, 1)
+    horizons: float = _field(0.0, "Share of forecasts that hide everyone from one frame on.", 0, 1)
     validation: float = _field(0.08, "Share of the training clips held out.", 0.001, 0.5)
     device_megabytes: float = _field(2048.0, "Larger corpora visit the device in parts.", 0.01)
 
@@ -225,13 +231,22 @@ PRESETS: dict[str, Mapping[str, Any]] = {
     "general": {
         "model.relative": True,
         "model.identities": False,
+        "model.turned": True,
+        "model.precise": True,
         "loss.unseen": 0.1,
-        "scenes.masks": (0.7, 0.5, 0.7, 0.3, 0.2, 4, 2),
+        "loss.sparse": 0.6,
+        "loss.relative": 0.7,
+        "loss.acceleration": 0.2,
+        "scenes.masks": (1.4, 0.3, 0.3, 0.1, 0.15, 5, 2),
         "scenes.agents": 14,
         "scenes.stretch": 0.2,
-        "scenes.slowest": 0.33,
-        "scenes.lowest_fps": 0.6,
-        "scenes.shaky": 0.3,
+        "scenes.slowest": 0.5,
+        "scenes.lowest_fps": 0.8,
+        "scenes.haste": 1.5,
+        "scenes.shaky": 0.2,
+        "scenes.nearby": 0.7,
+        "scenes.backwards": 0.25,
+        "scenes.horizons": 0.85,
     },
     "transformer": _BASELINE,
     "lstm": _BASELINE | {"model.recurrent": True},

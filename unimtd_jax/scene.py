@@ -3,6 +3,7 @@
 import dataclasses
 
 import jax
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 
@@ -24,3 +25,12 @@ class Scene:
     def showing(self, visible: Bool[Array, "batch time agents"]) -> "Scene":
         """This scene with every point outside `visible` hidden."""
         return dataclasses.replace(self, observed=self.observed & visible)
+
+
+def planes(position: np.ndarray, origin: np.ndarray) -> list[np.ndarray]:
+    """Positions `[..., coordinates]` as models see them: x and y from `origin`, then any z apart.
+
+    Height rarely moves on the scale of the ground, so it is a scene of its own, along one axis.
+    """
+    ground = position[..., :2] - origin
+    return [ground] if position.shape[-1] == 2 else [ground, position[..., 2:] * [1, 0]]

@@ -169,6 +169,21 @@ class Tracks:
             found += (late - found) * share[..., None]
         return found
 
+    def seen_at(
+        self, track: np.ndarray, time: np.ndarray, step: np.ndarray | float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each `track` counts as observed, and as present, on a frame `step` long."""
+        row = self.row_at(track, time)
+        early, late = np.floor(row).astype(int), np.ceil(row).astype(int)
+        near_early, near_late = (
+            np.abs(self.time[each] - time) <= 0.501 * step for each in (early, late)
+        )
+        observed = self.observed[early] & near_early | self.observed[late] & near_late
+        between = (late > early) & self.present[early] & self.present[late]
+        return observed, observed | between | self.present[np.rint(row).astype(int)] & (
+            near_early | near_late
+        )
+
     @functools.cached_property
     def _timeline(self) -> Float[np.ndarray, " rows"]:
         """All tracks' times end to end, in their own steps: one rising key to search."""
@@ -245,3 +260,11 @@ class Result:
             )
             for index, weight in enumerate(self.weight.T)
         ]
+
+
+def checked_fps(fps: Any) -> float:
+    """A user's frame rate as a number; 0 if none was given."""
+    rate = np.asarray(0.0 if fps is None else fps)
+    if rate.size != 1 or rate.dtype.kind not in "fiu" or not 0 <= rate.item() < np.inf:
+        raise InputError(f"fps must be one positive number, not {fps}.")
+    return float(rate.item())

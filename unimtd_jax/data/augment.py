@@ -37,7 +37,18 @@ def augment(key: PRNGKeyArray, scene: Scene, config: SceneConfig, court: Court |
     if config.shaky:
         xy = _shake(shake_key, xy, scene.observed, config.shaky)
     scene = dataclasses.replace(scene, xy=xy)
+    if config.backwards:
+        scene = _backwards(jax.random.fold_in(key, 5), scene, config.backwards)
     return scene if court else _from_anywhere(anywhere_key, scene)
+
+
+def _backwards(key: PRNGKeyArray, scene: Scene, share: float) -> Scene:
+    chosen = jax.random.bernoulli(key, share, scene.fps.shape)
+    flip = jax.vmap(lambda flips, frames: jnp.where(flips, frames[::-1], frames))
+    return dataclasses.replace(
+        scene,
+        **{name: flip(chosen, getattr(scene, name)) for name in ("xy", "observed", "present")},
+    )
 
 
 def _mean(values: Array, where: Array) -> Array:
@@ -61,7 +72,10 @@ def _shake(key: PRNGKeyArray, xy: Positions, known: Array, share: float) -> Posi
     spread = jnp.sqrt(_mean((away**2).sum(-1, keepdims=True), known))
     zoom = jnp.tanh(0.5 * path[..., 2:] / (spread + 1e-9)) / 2
     noise = jax.random.normal(noise_key, xy.shape) * (jitters < share) * 0.02 * 40**level * pace
-    return xy + path[..., :2] + zoom * away + noise
+    # A third of the jitter comes from whole pixels, which leave a slow agent still for many frames.
+    pixel = 0.02 * 40**level * pace * 3.5 + 1e-12
+    xy += path[..., :2] + zoom * away
+    return jnp.where(jitters < share / 3, jnp.round(xy / pixel) * pixel, xy + noise)
 
 
 def _from_anywhere(key: PRNGKeyArray, scene: Scene) -> Scene:

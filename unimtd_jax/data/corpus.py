@@ -1,4 +1,4 @@
-"""A corpus: clips end to end, with the scenes to train and test on. See docs/data.md."""
+"""A corpus: clips end to end, with the scenes to train and test on. See docs/training.md."""
 
 import dataclasses
 import heapq
@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from unimtd_jax import files
-from unimtd_jax.data.tracks import Tracks, check_size, checked_fps
+from unimtd_jax.data.grid import regular_grid
 from unimtd_jax.errors import InputError
-from unimtd_jax.tracks import NO_TEAM
+from unimtd_jax.tracks import NO_TEAM, Tracks, check_size, checked_fps, ranges
 
 FORMAT_VERSION = 1
 SCENE_FRAMES = 50
@@ -19,7 +19,7 @@ SCENE_FRAMES = 50
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
-    xy: Float[np.ndarray, "frames agents 2"]  # NaN where the source has no position.
+    xy: Float[np.ndarray, "frames agents coordinates"]  # NaN where the source has no position.
     present: Bool[np.ndarray, "frames agents"]
     clip_start: Int[np.ndarray, " clips"]
     clip_is_test: Bool[np.ndarray, " clips"]
@@ -32,6 +32,7 @@ class Corpus:
     fps: float
     unit: str
     identities: bool
+    from_tracking_file: bool = False  # Cut from one just now, and not stored.
 
     @property
     def clip_end(self) -> Int[np.ndarray, " clips"]:
@@ -49,7 +50,7 @@ class Corpus:
         return np.isin(clip, chosen)
 
     def save(self, path: Path) -> None:
-        arrays = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        arrays = {name: getattr(self, name) for name in _STORED}
         if self.present.all():
             del arrays["present"]
         files.write_arrays(path, arrays | {"format_version": FORMAT_VERSION})
@@ -61,12 +62,11 @@ class Corpus:
     @classmethod
     def from_archive(cls, arrays: Mapping[str, np.ndarray], path: Path) -> "Corpus":
         files.check_format_version(path, int(arrays.get("format_version", 1)), FORMAT_VERSION)
-        names = [field.name for field in dataclasses.fields(cls)]
-        if lacking := [name for name in names if name not in arrays and name != "present"]:
+        if lacking := [name for name in _STORED if name not in arrays and name != "present"]:
             raise InputError(f"{path} is not a corpus: it lacks {', '.join(lacking)}.")
         xy = arrays["xy"]
-        if xy.ndim != 3 or xy.shape[2] != 2 or xy.dtype.kind != "f":
-            raise InputError(f"In {path}, xy must be floats of shape [frames, agents, 2].")
+        if xy.ndim != 3 or xy.shape[2] not in (2, 3) or xy.dtype.kind != "f":
+            raise InputError(f"In {path}, xy must be floats of shape [frames, agents, 2 or 3].")
         present = arrays.get("present", np.ones(xy.shape[:2], bool))
         _check_layout({**arrays, "present": present}, path)
         scalars = {
@@ -74,14 +74,14 @@ class Corpus:
             "unit": str(arrays["unit"]),
             "identities": bool(arrays["identities"]),
         }
-        known = np.isfinite(xy).all(-1) & present
+        known = np.isfinite(xy[..., :2]).all(-1) & present
         cleaned = {"xy": np.where(known[..., None], xy, np.nan), "present": present}
-        return cls(**{name: arrays.get(name) for name in names} | scalars | cleaned)  # type: ignore[arg-type]
+        return cls(**{name: arrays.get(name) for name in _STORED} | scalars | cleaned)  # type: ignore[arg-type]
 
     @classmethod
     def from_clips(
         cls,
-        clips: Sequence[Float[np.ndarray, "frames agents 2"]],
+        clips: Sequence[Float[np.ndarray, "frames agents coordinates"]],
         present: Sequence[Bool[np.ndarray, "frames agents"]],
         team: np.ndarray,
         fps: float,
@@ -105,7 +105,7 @@ class Corpus:
             test_observed=np.zeros((0, SCENE_FRAMES, len(team)), bool),
             test_family=np.zeros(0, int),
             team=team,
-            bounds=np.append(xy[known].min(0), xy[known].max(0)),
+            bounds=np.append(xy[known].min(0)[:2], xy[known].max(0)[:2]),
             fps=fps,
             unit="",
             identities=False,
@@ -113,15 +113,23 @@ class Corpus:
 
     @classmethod
     def from_tracks(cls, tracks: Tracks, least_clips: int = 1) -> "Corpus":
-        """A clip per scene, cut further if that gives fewer than `least_clips`."""
-        slot, team = _pack(tracks)
-        frames = tracks.scene_frames
+        """A clip per scene, cut further if that gives fewer than `least_clips`.
+
+        Tracks are resampled at the rate of most rows. Long stretches with no row are left out.
+        """
+        grid = regular_grid(tracks, SCENE_FRAMES)
+        slot, team = _pack(
+            grid.first_frame, grid.length, tracks.scene[grid.track], tracks.team[grid.track]
+        )
+        frames = grid.scene_frames
         check_size(frames.sum() * len(team), "As a corpus, these tracks")
-        xy = np.full((frames.sum(), len(team), 2), np.nan)
+        xy = np.full((frames.sum(), len(team), tracks.coordinates), np.nan)
         present = np.zeros(xy.shape[:2], bool)
-        row = (np.cumsum(frames) - frames)[tracks.scene[tracks.owner]] + tracks.frame
-        xy[row, slot[tracks.owner]], present[row, slot[tracks.owner]] = tracks.xy, tracks.present
-        longest = max(frames.sum() // least_clips, SCENE_FRAMES)
+        cell = ranges(grid.first_frame, grid.length), np.repeat(slot, grid.length)
+        xy[cell], present[cell] = grid.position, grid.present
+        # A clip no longer than a scene would hold just that one, so a short file gives fewer.
+        roomy = np.clip(frames.sum() // 4, SCENE_FRAMES, 3 * SCENE_FRAMES)
+        longest = max(frames.sum() // least_clips, roomy)
         cuts = np.concatenate(
             [
                 np.linspace(end - count, end, max(count // longest, 1), endpoint=False).astype(int)
@@ -129,7 +137,11 @@ class Corpus:
                 if count
             ]
         )[1:]
-        return cls.from_clips(np.split(xy, cuts), np.split(present, cuts), team, tracks.fps)
+        corpus = cls.from_clips(np.split(xy, cuts), np.split(present, cuts), team, grid.fps)
+        return dataclasses.replace(corpus, from_tracking_file=True)
+
+
+_STORED = [field.name for field in dataclasses.fields(Corpus) if field.name != "from_tracking_file"]
 
 
 def _check_layout(arrays: Mapping[str, np.ndarray], path: Path) -> None:
@@ -159,18 +171,18 @@ def _check_layout(arrays: Mapping[str, np.ndarray], path: Path) -> None:
             raise InputError(f"In {path}, {name} must lie between 0 and {limit}.")
 
 
-def _pack(tracks: Tracks) -> tuple[np.ndarray, np.ndarray]:
-    """Each track's slot, and each slot's team. No scene has two tracks in one slot."""
-    within_team = np.zeros(len(tracks.team), int)
+def _pack(
+    first_frame: np.ndarray, length: np.ndarray, scene: np.ndarray, team: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each stay's slot, and each slot's team. No window has two stays in one slot."""
+    within_team = np.zeros(len(team), int)
     busy: dict[tuple[int, int], list[tuple[int, int]]] = {}
-    for track in np.argsort(tracks.first_frame, kind="stable"):
-        slots = busy.setdefault((tracks.scene[track], tracks.team[track]), [])
-        first = tracks.first_frame[track]
+    for stay in np.argsort(first_frame, kind="stable"):
+        slots = busy.setdefault((scene[stay], team[stay]), [])
+        first = first_frame[stay]
         slot = heapq.heappop(slots)[1] if slots and slots[0][0] <= first else len(slots)
-        heapq.heappush(slots, (first + tracks.length[track] + SCENE_FRAMES, slot))
-        within_team[track] = slot
+        heapq.heappush(slots, (first + length[stay] + SCENE_FRAMES, slot))
+        within_team[stay] = slot
     sizes = np.zeros(NO_TEAM + 1, int)
-    np.maximum.at(sizes, tracks.team, within_team + 1)
-    return (np.cumsum(sizes) - sizes)[tracks.team] + within_team, np.repeat(
-        np.arange(len(sizes)), sizes
-    )
+    np.maximum.at(sizes, team, within_team + 1)
+    return (np.cumsum(sizes) - sizes)[team] + within_team, np.repeat(np.arange(len(sizes)), sizes)

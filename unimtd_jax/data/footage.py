@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from unimtd_jax.config import SceneConfig
 from unimtd_jax.data.corpus import Corpus
-from unimtd_jax.scene import Scene
+from unimtd_jax.scene import Scene, planes
 
 _BYTES_PER_POINT = 13
 
@@ -32,7 +32,7 @@ def cut_clips(corpus: Corpus, starts: np.ndarray, origin: np.ndarray, odds: floa
     spans = zip(corpus.clip_start[clips], corpus.clip_end[clips], strict=True)
     return [
         Clip(
-            (corpus.xy[first:end] - origin).astype(np.float32),
+            plane.astype(np.float32),
             corpus.present[first:end],
             corpus.team,
             corpus.fps,
@@ -40,6 +40,8 @@ def cut_clips(corpus: Corpus, starts: np.ndarray, origin: np.ndarray, odds: floa
             odds,
         )
         for (first, end), scenes in zip(spans, np.split(starts, first_scene)[1:], strict=True)
+        for plane in planes(corpus.xy[first:end], origin)
+        if not np.isnan(plane).all()
     ]
 
 
@@ -107,7 +109,9 @@ def cut_scene(
 
     Where only some agents fit, `favour_first` nearly always keeps the first, which is the ball.
     """
-    clip_draw, scene_draw, kind, size, *draws = jax.random.uniform(key, (4 + slots,))
+    (clip_draw, scene_draw, kind, size), draws = jnp.split(
+        jax.random.uniform(key, (4 + slots,)), [4]
+    )
     clip = (footage.cumulative_odds < clip_draw).sum()
     clip_frames, clip_slots, fps = (
         footage.clip_frames[clip],
@@ -126,10 +130,19 @@ def cut_scene(
         return footage.clip_point[clip] + row + jnp.minimum(slot, clip_slots - 1)
 
     slot = jnp.arange(slots)
-    probes = footage.track[points(early[:: max(frames // 7, 1)], slot)]
+    probed = points(early[:: max(frames // 7, 1)], slot)
+    probes = footage.track[probed]
     stay = jnp.where(slot < clip_slots, probes.max(0), 0)
     if slots > config.agents:
-        priority = jnp.array(draws).at[0].add(0.8 * favour_first) + 2 * (stay > 0)
+        priority = draws
+        if config.nearby:
+            is_stay = (probes == stay)[..., None]
+            place = jnp.nanmean(jnp.where(is_stay, footage.xy[probed], jnp.nan), 0)
+            away = jnp.linalg.norm(place - place[jnp.argmax(draws + (stay > 0))], axis=-1)
+            nearness = jnp.nan_to_num(1 - away / jnp.nanmax(away))
+            keeps_neighbours = jax.random.bernoulli(jax.random.fold_in(key, 1), config.nearby)
+            priority = jnp.where(keeps_neighbours, nearness, draws)
+        priority = priority.at[0].add(0.8 * favour_first) + 2 * (stay > 0)
         slot = jnp.sort(jnp.argsort(-priority)[: config.agents])
     before, after, stay = points(early, slot), points(late, slot), stay[slot]
     present = (footage.track[before] == stay) & (footage.track[after] == stay) & (stay > 0)

@@ -1,11 +1,14 @@
 """Mask families, drawn on the device: the benchmark's five, and two like those of real files."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from unimtd_jax.config import BENCHMARK_FAMILIES, FAMILIES
+from unimtd_jax.scene import Scene
 
 Hidden = Bool[Array, "batch time agents"]
 Positions = Float[Array, "batch time agents 2"]
@@ -27,6 +30,22 @@ def draw_masks(
             )
             hidden |= drawn & (family == index)[:, None, None]
     return ~hidden, family
+
+
+def with_horizons(
+    key: PRNGKeyArray, truth: Scene, visible: Hidden, family: Int[Array, " batch"], share: float
+) -> tuple[Scene, Hidden]:
+    """Makes a `share` of the forecasts as users ask for them: of all agents, to the scene's end."""
+    batch, frames, _ = visible.shape
+    chance, past, future = jax.random.uniform(key, (3, batch, 1, 1))
+    chosen = (chance < share) & (family == FAMILIES.index("forecast"))[:, None, None]
+    now = (frames * 0.1 * 8 ** (past**1.5)).astype(int)
+    seen_so_far = (truth.observed & (_time(frames) < now)).sum(1, keepdims=True)
+    there = ~chosen | (_time(frames) < now + frames * (0.1 + 0.4 * future)) & (seen_so_far > 1)
+    truth = dataclasses.replace(
+        truth, observed=truth.observed & there, present=truth.present & there
+    )
+    return truth, jnp.where(chosen, _time(frames) < now, visible)
 
 
 def benchmark_masks(

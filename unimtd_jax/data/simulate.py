@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+from jaxtyping import Complex
 
 from unimtd_jax.data.corpus import Corpus
 from unimtd_jax.tracks import NO_TEAM
@@ -40,7 +41,7 @@ def traffic(clips: int = 400, frames: int = 300, seed: int = 0) -> Corpus:
     rng, agents = np.random.default_rng(seed), 12
 
     def per_clip(low: float, high: float) -> np.ndarray:
-        return np.exp(rng.uniform(np.log(low), np.log(high), (clips, 1)))
+        return _log_uniform(rng, low, high, (clips, 1))
 
     restless, agility, sharpness = per_clip(0.005, 0.08), per_clip(0.04, 0.5), per_clip(0.005, 0.15)
     leader = rng.integers(0, agents, (clips, agents)) % rng.integers(1, 3 * agents, (clips, 1))
@@ -69,8 +70,97 @@ def traffic(clips: int = 400, frames: int = 300, seed: int = 0) -> Corpus:
     return Corpus.from_clips(list(xy), list(present), np.full(agents, NO_TEAM), 0.0)
 
 
+def roads(clips: int = 300, frames: int = 300, seed: int = 0) -> Corpus:
+    """Vehicles in lanes, which queue, stop, rest and turn, as smoothly as a good sensor shows."""
+    rng, lanes, queue, fine = np.random.default_rng(seed), 4, 3, 1200
+    smoothness = _log_uniform(rng, 2, 12, (clips, 1, 1))
+
+    def smoothed(targets: np.ndarray, span: np.ndarray) -> np.ndarray:
+        """Three lags in a row along the last axis, so that even the jerk is continuous."""
+        state, out = np.repeat(targets[None, ..., 0], 3, 0), np.empty_like(targets)
+        for index in range(targets.shape[-1]):
+            state += (np.append(targets[None, ..., index], state[:2], 0) - state) / span
+            out[..., index] = state[2]
+        return out
+
+    def held(chance: np.ndarray, values: np.ndarray) -> np.ndarray:
+        changes = np.cumsum(rng.random(values.shape) < chance, -1)
+        return np.take_along_axis(values, np.minimum(changes, values.shape[-1] - 1), -1)
+
+    shape = (clips, lanes, fine)
+    bends = rng.normal(0, _log_uniform(rng, 0.004, 0.05, (clips, 1, 1)), shape)
+    curvature = smoothed(
+        held(np.array(0.025), bends * (rng.random(shape) < 0.5)), smoothness[..., 0] / 2
+    )
+    lane = np.cumsum(
+        np.exp(1j * (np.cumsum(curvature, -1) + rng.uniform(0, 7, (clips, lanes, 1)))), -1
+    )
+    lane -= lane[..., 150:151] + rng.normal(0, 15, (clips, lanes, 2)) @ np.array([[1], [1j]])
+    lag, shape = 12, (clips, lanes, frames + 12 * queue)
+    wanted = held(
+        _log_uniform(rng, 0.008, 0.04, (clips, 1, 1)), rng.uniform(-0.5, 1.6, shape).clip(0)
+    )
+    speed = np.stack(
+        [wanted[..., lag * (queue - place) :][..., :frames] for place in range(queue)], 2
+    )
+    speed = smoothed(speed * _log_uniform(rng, 0.85, 1.15, (clips, lanes, queue, 1)), smoothness)
+    distance = np.cumsum(speed, -1) + 5 + 12 * np.arange(queue)[::-1, None]
+    mark, share = np.divmod(distance.reshape(clips, lanes, -1), 1)
+    # A quadratic B-spline through the lane's marks.
+    path = sum(
+        weight * np.take_along_axis(lane, mark.astype(int) + shift, -1)
+        for shift, weight in enumerate(
+            ((1 - share) ** 2 / 2, 0.5 + share * (1 - share), share**2 / 2)
+        )
+    )
+    return _without_teams(np.reshape(path, (clips, -1, frames)), 10.0)
+
+
+def bodies(clips: int = 200, frames: int = 300, seed: int = 0) -> Corpus:
+    """Two animals of six linked keypoints, which rest, walk and turn in bouts, with some jitter."""
+    rng, animals, keypoints = np.random.default_rng(seed), 2, 6
+    shape = (clips, animals)
+    restless, agility = (_log_uniform(rng, *span, (clips, 1)) for span in ((0.01, 0.1), (0.1, 0.6)))
+    size, jitter = (_log_uniform(rng, *span, (clips, 1, 1)) for span in ((3, 30), (0.01, 0.5)))
+    skeleton = size * (rng.normal(0, (0.6, 0.25), (clips, 1, keypoints, 2)) @ np.array([1, 1j]))
+    centre = 4 * size[..., 0] * (rng.normal(size=(*shape, 2)) @ np.array([1, 1j]))
+    heading, moving = rng.uniform(0, 7, shape), rng.random(shape) < 0.6
+    speed, turn, flex = np.zeros(shape), np.zeros(shape), np.zeros((*shape, keypoints))
+    recorded = []
+    for _ in range(frames):
+        moving ^= rng.random(shape) < restless * np.where(moving, 0.5, 1)
+        speed += agility * (moving * rng.gamma(4, 0.25, shape) - speed)
+        turn += agility / 2 * (speed * rng.normal(0, 1.5 / size[..., 0], shape) - turn)
+        flex += 0.15 * (speed[..., None] * rng.normal(0, 0.5, flex.shape) - flex)
+        heading = heading + turn
+        centre = centre + speed * np.exp(1j * heading)
+        noise = jitter * (rng.standard_t(4, (*flex.shape, 2)) @ np.array([1, 1j]))
+        recorded.append(
+            centre[..., None] + skeleton * np.exp(1j * (heading[..., None] + flex)) + noise
+        )
+    return _without_teams(np.stack(recorded, -1).reshape(clips, -1, frames), 0.0)
+
+
+def _without_teams(paths: Complex[np.ndarray, "clips agents frames"], fps: float) -> Corpus:
+    xy = np.stack([paths.real, paths.imag], -1).swapaxes(1, 2)
+    return Corpus.from_clips(
+        list(xy), list(np.ones(xy.shape[:3], bool)), np.full(xy.shape[2], NO_TEAM), fps
+    )
+
+
+def _log_uniform(
+    rng: np.random.Generator, low: float, high: float, shape: tuple[int, ...]
+) -> np.ndarray:
+    return np.exp(rng.uniform(np.log(low), np.log(high), shape))
+
+
 def _limit(vectors: np.ndarray, most: float) -> np.ndarray:
     return vectors * most / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), most)
 
 
-SIMULATORS = {"simulated_sport": sport, "simulated_traffic": traffic}
+SIMULATORS = {
+    "simulated_sport": sport,
+    "simulated_traffic": traffic,
+    "simulated_roads": roads,
+    "simulated_bodies": bodies,
+}

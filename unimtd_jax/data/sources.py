@@ -6,9 +6,9 @@ from pathlib import Path
 
 from unimtd_jax import files
 from unimtd_jax.data.corpus import Corpus
-from unimtd_jax.data.options import ReadOptions
 from unimtd_jax.data.simulate import SIMULATORS
 from unimtd_jax.errors import InputError
+from unimtd_jax.io.options import ReadOptions
 
 # A recording is cut into at least this many clips, so that some can be held out.
 _LEAST_CLIPS = 12
@@ -53,6 +53,6 @@ def load_sources(names: Sequence[str], options: ReadOptions) -> dict[str, list[C
 def _load(path: Path, options: ReadOptions) -> Corpus:
     if corpus := as_corpus(path):
         return corpus
-    from unimtd_jax.data import formats  # Imports pandas, which a corpus does not need.
+    from unimtd_jax import io  # Imports pandas, which a corpus does not need.
 
-    return Corpus.from_tracks(formats.read(path, options).tracks, _LEAST_CLIPS)
+    return Corpus.from_tracks(io.read(path, options).tracks, _LEAST_CLIPS)

@@ -9,14 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from unimtd_jax.config import Court
+from unimtd_jax.config import Court, ModelConfig
 from unimtd_jax.model.basis import dot, length, root
 from unimtd_jax.model.formation import Formation
 from unimtd_jax.model.gaps import Gaps, Paths, at
+from unimtd_jax.model.heading import Heading
 from unimtd_jax.scene import Scene
+from unimtd_jax.tracks import BALL
 
 # Edge velocities are measured twice: sharply, and over enough observations to calm noise.
 _SHARP, _CALM = 1, 4
+# With these too, the gates can work out an edge's acceleration, as a smooth path needs.
+_PRECISE_SPANS = (2, 8)
+# How sharply each average over the neighbours favours the nearest, as a power of the distance.
+_NEIGHBOUR_FALLOFFS = (1.0, 4.0)
 # How far, in paces, an unseen agent's path typically strays from its mean position.
 _UNSEEN_REACH = 8.0
 
@@ -86,6 +92,14 @@ class Anchor(NamedTuple):
     reach: Float[Array, "batch agents time"]  # The unit of a free correction; 0 where observed.
     roam: Float[Array, "batch agents"]  # The unit of an unseen agent's offset; else 0.
     spread: Float[Array, " batch"]
+    heading: Heading | None = None
+
+    def to_agent(self, vectors: Array) -> Array:
+        """`[batch, agents, ..., 2, any]` along each agent's heading, if the model turns them."""
+        return vectors if self.heading is None else self.heading.to_agent(vectors)
+
+    def to_scene(self, vectors: Array) -> Array:
+        return vectors if self.heading is None else self.heading.to_scene(vectors)
 
     @property
     def hidden(self) -> Bool[Array, "batch agents time"]:
@@ -111,13 +125,13 @@ def steps(paths: Paths) -> Paths:
 
 
 def make_anchor(
-    scene: Scene, units: Units, interpolate: bool, formation: Formation | None = None
+    scene: Scene, units: Units, config: ModelConfig, formation: Formation | None = None
 ) -> Anchor:
     seen = by_agent(scene.observed & scene.present)
     present = by_agent(scene.present)
     observed = units.to_paths(scene)
     gaps = Gaps.of(seen)
-    if not interpolate:
+    if not config.anchor:
         reach = ~seen * units.spread[:, None, None]
         no_roam = jnp.zeros(seen.shape[:2])
         return Anchor(observed, seen, present, gaps, (), reach, no_roam, units.spread)
@@ -127,38 +141,48 @@ def make_anchor(
         guess = mean_where(observed, seen[:, :, None], (1, 3))[:, None, :, None]
     else:
         guess = formation.expect(line, ever_seen)
-    sharp, calm = gaps.bends(observed, _SHARP), gaps.bends(observed, _CALM)
+    sharp = gaps.bends(observed, _SHARP)
+    calmer = [
+        bend - sharp[end]
+        for span in (_CALM, *_PRECISE_SPANS * config.precise)
+        for end, bend in enumerate(gaps.bends(observed, span))
+    ]
     # Quadratic at a gap's edge, so that a correction never puts a kink there.
     reach = 0.5 * gaps.depth**2 / (gaps.depth + 1.5)
+    heading = None
+    if config.turned:  # That of the deepest gaps, where the error is.
+        motion = gaps.chord(observed) + sum(gaps.edge_velocities(observed, 2)) / 2
+        heading = Heading.along(mean_where(motion, ((reach + 0.01) * present)[:, :, None], 3))
     return Anchor(
         path=jnp.where(ever_seen[..., None, None], line, guess),
         seen=seen,
         present=present,
         gaps=gaps,
-        bends=(*sharp, calm[0] - sharp[0], calm[1] - sharp[1]),
+        bends=(*sharp, *calmer),
         reach=jnp.where(ever_seen[..., None], reach, _UNSEEN_REACH),
         roam=~ever_seen * units.spread[:, None] / 3,
         spread=units.spread,
+        heading=heading,
     )
 
 
 def token_features(
-    anchor: Anchor, fps: Float[Array, " batch"], patch: int, interpolate: bool, landmarks: bool
+    anchor: Anchor, scene: Scene, config: ModelConfig, landmarks: bool
 ) -> Float[Array, "batch agents tokens features"]:
     """Per token: what changes quickly, frame by frame, and the mean of what changes slowly."""
-    path, gaps = anchor.path, anchor.gaps
-    position = 2 * path / anchor.spread[:, None, None, None]
+    path, gaps, patch = anchor.to_agent(anchor.path), anchor.gaps, config.patch
+    position = 2 * anchor.path / anchor.spread[:, None, None, None]
     quick = [anchor.seen[:, :, None], anchor.present[:, :, None]]
     slow = [position]
-    if interpolate:
+    if config.anchor:
         into, out_of = gaps.edge_velocities(path, _SHARP)
         in_gap = ~anchor.seen[:, :, None]
-        crowd = mean_where(path, anchor.seen[:, :, None], (1, 3))[:, None, :, None]
+        crowd = mean_where(anchor.path, anchor.seen[:, :, None], (1, 3))[:, None, :, None]
         own_mean = mean_where(path, anchor.present[:, :, None], 3)[..., None]
         timing = jnp.stack([gaps.since, gaps.until, gaps.depth], 2)
         quick += [_soften(steps(path)), _soften(3 * (out_of - into)) * ~in_gap]
         slow += [
-            position - 2 * crowd / anchor.spread[:, None, None, None],
+            anchor.to_agent(position - 2 * crowd / anchor.spread[:, None, None, None]),
             _soften((path - own_mean) / 8),
             *(_soften(velocity) for velocity in (into, out_of, *gaps.edge_velocities(path, _CALM))),
             _soften((at(path, gaps.before) - path) / 8),
@@ -166,8 +190,13 @@ def token_features(
             jnp.log1p(timing) / 2,
             jnp.minimum(timing, 1),
             jnp.log1p(length(steps(path)))[:, :, None],
-            _track_traits(anchor, fps)[..., None],
+            _track_traits(anchor, scene.fps)[..., None],
         ]
+        if config.precise:  # On a log scale, as a smooth path turns a thousand times less.
+            slow += [
+                jnp.arcsinh(30 * anchor.to_agent(bend) / (1 + anchor.reach[:, :, None])) / 2
+                for bend in anchor.bends[:4]
+            ]
     else:
         quick.append(_soften(anchor.observed_steps()[0]))
 
@@ -191,11 +220,34 @@ def token_features(
     if landmarks:  # Waves over the court, which tell places apart more sharply than x and y do.
         phase = by_token[len(quick)] * np.array([2.0, 4.5], np.float32)
         by_token += [jnp.sin(phase), jnp.cos(phase)]
+    if anchor.heading is not None:
+        by_token.append(_surroundings(anchor, anchor.heading, scene.team, pool, share)[..., None])
     return jnp.concatenate(
         [part.swapaxes(2, 3).reshape(batch, agents, tokens, -1) for part in by_token],
         -1,
         dtype=float,
     )
+
+
+def _surroundings(
+    anchor: Anchor, heading: Heading, team: Array, pool: np.ndarray, share: Array
+) -> Float[Array, "batch agents features tokens"]:
+    """The heading; and where the neighbours, those in view and the ball are and go, along it."""
+    motion = jnp.stack([anchor.path, steps(anchor.path)], 2)  # [batch, agents, 2, 2, time]
+    motion = jnp.matmul(motion * share[:, :, None], pool, precision="highest")
+    in_view = (anchor.seen * share[:, :, 0]) @ pool  # [batch, agents, tokens]
+    place = motion[:, :, 0]
+    apart = dot(place[:, :, None] - place[:, None], place[:, :, None] - place[:, None])
+    counts = in_view[:, None] * ~jnp.eye(place.shape[1], dtype=bool)[..., None]
+    closeness = (1 + apart / 4) ** -0.5
+    weights = [counts * closeness**falloff for falloff in _NEIGHBOUR_FALLOFFS]
+    weight = jnp.stack([*weights, counts, counts * (team == BALL)[:, None, :, None]], 2)
+    weight /= weight.sum(3, keepdims=True) + 1e-12  # [batch, agents, kinds, others, tokens]
+    others = jnp.einsum("bnkmp,bmqcp->bnkqcp", weight, motion, precision="highest")
+    relative = others - weight.sum(3)[:, :, :, None, None] * motion[:, :, None]
+    relative = jnp.arcsinh(heading.to_agent(relative) * np.array([0.1, 2.0])[:, None, None])
+    direction = jnp.stack(heading, 2)[..., None] * jnp.ones(place.shape[-1])
+    return jnp.append(relative.reshape(*place.shape[:2], -1, place.shape[-1]), direction, 2)
 
 
 def _soften(vectors: Paths) -> Paths:

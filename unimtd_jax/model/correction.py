@@ -40,7 +40,7 @@ class Corrector(nn.Module):
         own, others = proposal.paths(starts), lax.stop_gradient(proposal.estimate)
         own_outline, outlines = _outline(own), _outline(others)
         features = dense("from_summary", self.width, summary)[:, :, None]
-        features += dense("from_start", self.width, 3 * starts.reshape(*lead, -1))
+        features += dense("from_start", self.width, 3 * anchor.to_agent(starts).reshape(*lead, -1))
 
         query = dense("query", _HEADS * _HEAD_WIDTH, nn.relu(features)).reshape(*lead, _HEADS, -1)
         key, value = jnp.split(dense("neighbour", 2 * _HEAD_WIDTH, summary), 2, -1)
@@ -54,6 +54,7 @@ class Corrector(nn.Module):
         radius = lax.stop_gradient(proposal.radius)
         widest = radius.max(-1, keepdims=True) + 1e-6
         offset = _mix(attention, outlines, own_outline[:, :, :, None]) / widest[..., None, None]
+        offset = anchor.to_agent(offset.reshape(*offset.shape[:-1], 2, -1)).reshape(offset.shape)
         about_neighbours = jnp.concatenate(
             [jnp.arcsinh(8 * offset), jnp.einsum("bnshm,bmd->bnshd", attention, value)], -1
         )
@@ -64,7 +65,8 @@ class Corrector(nn.Module):
         on_place, on_motion = jnp.unstack(jnp.einsum("bnsgh,bnshm->gbnsm", pull, attention))
         place = _mix(on_place - on_motion, others.mean(-1), own.mean(-1))[..., None]
         motion = _mix(on_motion, _flat(others), _flat(own)).reshape(own.shape)
-        moved = starts + 0.1 * head("bend", 2 * START_COSINES, features).reshape(starts.shape)
+        bend = 0.1 * head("bend", 2 * START_COSINES, features).reshape(starts.shape)
+        moved = starts + anchor.to_scene(bend)
         fade = (radius / widest)[:, :, None, None]  # To nothing at a gap's edges.
         return proposal.paths(moved) + fade * (place + motion), features
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from unimtd_jax.config import ModelConfig
 from unimtd_jax.model import basis
-from unimtd_jax.model.anchor import Anchor, mean_where
+from unimtd_jax.model.anchor import Anchor, mean_where, steps
 from unimtd_jax.model.attention import normalise
 from unimtd_jax.model.encoder import Context, Tokens
 from unimtd_jax.model.gaps import Paths
@@ -20,7 +20,9 @@ Starts = Float[Array, "batch agents samples 2 cosines"]
 
 START_COSINES = 6
 # Untrained, the estimate is close to a cubic Hermite curve and ignores the neighbours.
-_FIRST_GATES = np.array([0.7, 0.7, 0, 0, 0, 0], np.float32)
+_FIRST_HERMITE_GATE = 0.7
+# Without an anchor there is nothing to gate, but stored models have these outputs all the same.
+_LEAST_GATES = 6
 # Output layers are scaled down, so that one optimiser step moves a path only slightly.
 _GENTLE = 0.3
 
@@ -71,16 +73,14 @@ class Decoder(nn.Module):
         )
         summary = nn.relu(summary).astype(float)
 
-        channels = 3 + len(_FIRST_GATES)
+        bends = list(anchor.bends)
+        if config.anchor:
+            bends += self._follow(summary, context, anchor)
+        channels = 3 + max(len(bends), _LEAST_GATES)
         knots = _head("knots", tokens, config.knots * channels).reshape(batch, agents, -1, channels)
         splines = basis.splines(count * config.knots, config.window)
-        x, y, log_radius, *gates = jnp.einsum("bnkc,kt->cbnt", knots, splines, precision="highest")
-        estimate = anchor.path + anchor.reach[:, :, None] * jnp.stack([x, y], 2)
-        if config.anchor:
-            bends = (*anchor.bends, *self._follow(summary, context, anchor))
-            for bend, gate, first in zip(bends, gates, _FIRST_GATES, strict=True):
-                estimate += bend * (gate + first)[:, :, None]
-            estimate += (anchor.roam[..., None] * _head("offset", summary, 2))[..., None]
+        curves = jnp.einsum("bnkc,kt->cbnt", knots, splines, precision="highest")
+        free, log_radius, gates = jnp.stack([curves[0], curves[1]], 2), curves[2], curves[3:]
         # Steady for an unseen agent, or the starts that scale with it would drift in and out.
         steady = mean_where(log_radius, anchor.present, 2)[..., None]
         log_radius = jnp.where(anchor.roam[..., None] > 0, steady, log_radius)
@@ -88,9 +88,19 @@ class Decoder(nn.Module):
         motion = jnp.where(
             anchor.roam[..., None] > 0, jnp.minimum(2 * anchor.reach, radius), radius
         )
-        return Proposal(estimate, radius, motion, *self._starts(summary), tokens, summary)
+        # A correction in radii stays small where the path is all but certain.
+        unit = lax.stop_gradient(motion) if config.precise else anchor.reach
+        estimate = anchor.path + unit[:, :, None] * anchor.to_scene(free)
+        if config.anchor:
+            # One reduction. XLA would work a chain of sums out again for every start.
+            gates = gates.at[:2].add(_FIRST_HERMITE_GATE)
+            estimate += (jnp.stack(bends) * gates[:, :, :, None]).sum(0)
+            offset = anchor.roam[..., None] * _head("offset", summary, 2)
+            estimate += offset[..., None]
+        starts, logits = self._starts(summary)
+        return Proposal(estimate, radius, motion, anchor.to_scene(starts), logits, tokens, summary)
 
-    def _follow(self, summary: Array, context: Context, anchor: Anchor) -> tuple[Paths, Paths]:
+    def _follow(self, summary: Array, context: Context, anchor: Anchor) -> list[Paths]:
         """How the neighbours that an agent follows depart from interpolation within its gaps.
 
         This carries a moving camera, or a team that shifts as one, into the gap.
@@ -98,15 +108,18 @@ class Decoder(nn.Module):
         query, key = jnp.split(nn.Dense(32, name="follow")(normalise(summary)), 2, -1)
         logits = jnp.einsum("bnd,bmd->bnm", query, key) / 8 - context.distance.mean(1)
         others = ~anchor.unseen[:, None] & ~jnp.eye(query.shape[1], dtype=bool)
-        weight = nn.softmax(jnp.where(others, logits, -1e9)) * others
         step, stepped = anchor.observed_steps()
+        if self.config.turned:  # Agents along different axes cannot compare motion by features.
+            trust = self.param("agreement", nn.initializers.ones, 2)
+            logits -= jnp.einsum("k,kbnm->bnm", trust, _disagreement(step, stepped))
+        weight = nn.softmax(jnp.where(others, logits, -1e9)) * others
         support = jnp.einsum("bnm,bmt->bnt", weight, stepped.astype(float)) + 0.02
         velocity = jnp.einsum("bnm,bmct->bnct", weight, step) / support[:, :, None]
         running_sum = np.triu(np.ones((self.config.window,) * 2, np.float32))
         guide = jnp.matmul(velocity, running_sum, precision="highest")
         unseen = anchor.unseen[..., None, None]
         line = jnp.where(unseen, guide.mean(-1, keepdims=True), anchor.gaps.line(guide))
-        return guide - line, jnp.add(*anchor.gaps.bends(guide, 1))
+        return [guide - line, jnp.add(*anchor.gaps.bends(guide, 1))]
 
     def _starts(self, summary: Array) -> tuple[Starts, Array]:
         count = self.config.hypotheses
@@ -116,6 +129,17 @@ class Decoder(nn.Module):
         starts = _head("starts", summary, count * 2 * START_COSINES).reshape(shape)
         starts += _sunflower(count)[..., None] * np.eye(START_COSINES, dtype=np.float32)[0]
         return starts, _head("weights", summary, count) / _GENTLE
+
+
+def _disagreement(step: Paths, stepped: Array) -> Float[Array, "2 batch agents agents"]:
+    """How unlike each two agents' steps, and their turns, are while both are seen; a log."""
+    turned = stepped & jnp.roll(stepped, 1, axis=-1)
+    known = jnp.stack([stepped, turned]).astype(float)
+    change = jnp.stack([step, steps(step)]) * known[:, :, :, None]
+    power = jnp.einsum("kbnt,kbmt->kbnm", basis.dot(change, change), known)
+    power += power.swapaxes(-1, -2)
+    shared = jnp.einsum("kbnct,kbmct->kbnm", change, change)
+    return jnp.log(jnp.maximum(1 - 2 * shared / (power + 1e-3), 0) + 0.02)
 
 
 def _head(name: str, features: Array, outputs: int) -> Array:

@@ -105,7 +105,7 @@ class Encoder(nn.Module):
     def _embed(self, scene: Scene, anchor: Anchor) -> Tokens:
         config = self.config
         landmarks = not config.relative and not self.slots
-        features = token_features(anchor, scene.fps, config.patch, config.anchor, landmarks)
+        features = token_features(anchor, scene, config, landmarks)
 
         def table(name: str, rows: int) -> Array:
             return self.param(name, nn.initializers.normal(0.3), (rows, config.width))

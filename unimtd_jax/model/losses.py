@@ -21,6 +21,8 @@ from unimtd_jax.scene import Scene
 COVERAGE = 0.9
 # However scenes are weighed, one with fewer hidden points than this counts for less.
 _FEW_POINTS = 20.0
+# The radius, over the anchor's own error scale, below which a scene gains no more weight.
+_EASIEST = 0.05
 Terms = dict[str, Float[Array, ""]]
 PointWeights = Float[Array, "batch agents time"]
 
@@ -43,6 +45,9 @@ def total_loss(
     scored = known & anchor.hidden & usable[:, None, None]
     say = scored * (scored.sum((1, 2), keepdims=True) + _FEW_POINTS) ** -config.sparse
     weight = say * importance(anchor, config) / jnp.maximum(say.sum(), 1e-9)
+    if config.relative:  # Or the hardest scenes would rule, and smooth ones never be refined.
+        difficulty = mean_where(proposal.radius / (anchor.doubt + 1e-6), weight, (1, 2))
+        weight *= lax.stop_gradient(difficulty[:, None, None] + _EASIEST) ** -config.relative
 
     miss = proposal.estimate - target
     error = length(miss)

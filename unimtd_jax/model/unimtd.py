@@ -101,7 +101,7 @@ class UniMTD(nn.Module):
         formation = None
         if self.slots:
             formation = Formation(self.formation_mean.value, self.formation_covariance.value)
-        return make_anchor(scene, units, self.config.anchor, formation)
+        return make_anchor(scene, units, self.config, formation)
 
     def encode(self, scene: Scene, units: Units | None = None) -> tuple[Anchor, Encoding]:
         anchor = self.anchor(scene, self.units(scene) if units is None else units)

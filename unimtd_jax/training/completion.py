@@ -13,7 +13,7 @@ from unimtd_jax.config import FAMILIES, Config
 from unimtd_jax.data.augment import augment
 from unimtd_jax.data.corpus import Corpus
 from unimtd_jax.data.footage import Footage, cut_scene, make_footage
-from unimtd_jax.data.masks import draw_masks
+from unimtd_jax.data.masks import draw_masks, with_horizons
 from unimtd_jax.errors import InputError
 from unimtd_jax.model.anchor import by_agent
 from unimtd_jax.model.losses import COVERAGE, importance, total_loss
@@ -49,6 +49,7 @@ class CompletionTask:
             court = carry_court(init[0].court, court)
         self.card = Card(config, court, (*(init[0].trained_on if init else ()), *sources))
         self.fine_tunes = init is not None
+        self.reads_tracking_files = any(corpus.from_tracking_file for corpus in corpora)
         self.model = UniMTD(config.model, court, compute_dtype(config))
         self._init, self._mesh = init, meshes.make_mesh(config.mesh)
 
@@ -93,6 +94,9 @@ class CompletionTask:
         )(keys)
         truth = augment(augment_key, truth, scenes, court)
         visible, family = draw_masks(mask_key, truth.xy, truth.observed, scenes.masks)
+        if scenes.horizons:
+            horizon_key = jax.random.fold_in(key, 3)
+            truth, visible = with_horizons(horizon_key, truth, visible, family, scenes.horizons)
         return (truth, visible), family
 
     def loss(

@@ -20,6 +20,7 @@ class Task(Protocol):
     card: Card
     parts: Sequence[Any]  # Host pytrees of one shape, which take turns on the device.
     fingerprint: str  # Changes if the data do.
+    reads_tracking_files: bool  # Rather than only corpora and simulators.
     fine_tunes: bool
 
     def init(self, key: PRNGKeyArray) -> Params: ...
