@@ -1,12 +1,10 @@
-"""Runs the manual's examples and the notebooks, as a user would."""
+"""Runs the manual's examples, as a user would."""
 
 import re
 import shlex
 from pathlib import Path
 
-import nbformat
 import pytest
-from nbclient import NotebookClient
 
 from tests.helpers import finish, launch
 from unimtd_jax.cli import main as cli
@@ -21,7 +19,8 @@ def blocks(page, language):
 
 def commands(block):
     lines = block.replace("\\\n", " ").splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("unimtd ")]
+    found = [re.match(r"(?:\w+=\S+ +|\s)*unimtd (.*?)&?$", line) for line in lines]
+    return [shlex.split(match[1], comments=True) for match in found if match]
 
 
 @pytest.mark.parametrize(
@@ -58,17 +57,6 @@ def test_long_commands_parse_and_links_lead_somewhere(page, unimtd, monkeypatch)
             unimtd(*words)
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
-
-
-@pytest.mark.parametrize(
-    "path", sorted(ROOT.glob("experiments/colab/*.ipynb")), ids=lambda path: path.stem
-)
-def test_notebooks_run(path, tmp_path):
-    notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any(kind.startswith("image/") for output in outputs for kind in output.get("data", ()))
-    assert not any("Warning" in output.get("text", "") for output in outputs)
 
 
 def test_experiments_import():

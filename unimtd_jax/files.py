@@ -1,7 +1,11 @@
-"""Whole-or-nothing writes, and `.npz` archives that never hold pickles."""
+"""Local paths, whole-or-nothing writes, strict JSON, and `.npz` archives without pickles."""
 
 import contextlib
+import json
 import os
+import re
+import shutil
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -13,30 +17,80 @@ import numpy as np
 from unimtd_jax.errors import InputError
 
 MAX_ARCHIVE_BYTES = 32 * 2**30
+# `Path` turns `gs://bucket` into `gs:/bucket`. One letter before the colon is a Windows drive.
+_URL = re.compile(r"://|^[A-Za-z][A-Za-z0-9+.-]+:/")
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """`path`, unless it is a URL, which would silently become a folder on this host."""
+    if _URL.search(os.fspath(path)):
+        raise InputError(
+            f"{path} is a URL, and only local paths are read or written. Download the file, or "
+            "mount the bucket and name a path in it: `gcsfuse BUCKET FOLDER` for gs://, or "
+            "`mount-s3 BUCKET FOLDER` for s3://."
+        )
+    return Path(path)
 
 
 @contextlib.contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yields a scratch path, which replaces `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    """Yields a scratch path with the same suffix, which becomes `path` if the block succeeds.
+
+    A symbolic link is written through, and so is a pipe or a device.
+    """
+    path = local_path(path)
+    is_stream = path.exists() and not path.is_file()
+    try:
+        with _copied_to(path) if is_stream else _renamed_to(path) as scratch:
+            yield scratch
+    except BrokenPipeError:  # The reader has all that it wants.
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextlib.contextmanager
+def _renamed_to(path: Path) -> Iterator[Path]:
+    target = Path(os.path.realpath(path))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".partial-{os.getpid()}-{path.name}")
     try:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
-        scratch.replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+        scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
+def _copied_to(path: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder) / path.name
+        yield scratch
+        with scratch.open("rb") as written, path.open("wb") as stream:
+            shutil.copyfileobj(written, stream)
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Valid JSON, in which NaN and the infinities are null."""
+    try:
+        return json.dumps(value, indent=indent, allow_nan=False)
+    except ValueError:
+        finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+        return json.dumps(finite, indent=indent)
+
+
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    with atomic(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, allow_pickle=False, **arrays)
+    # Not `np.savez`, which takes some names for keywords, and which ones depends on its version.
+    with atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    path = local_path(path)
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     try:
@@ -45,7 +99,9 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
             size = sum(member.file_size for member in archive.zip.infolist())
             if size > MAX_ARCHIVE_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_ARCHIVE_BYTES >> 30} GB")
-            return {name: np.asarray(archive[name]) for name in archive.files}
+            # Release 0.1 stored that keyword as an array, under NumPy before 2.2.
+            names = [name for name in archive.files if name != "allow_pickle"]
+            return {name: np.asarray(archive[name]) for name in names}
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"Cannot read {path} as an .npz archive: {error}.") from error
 

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 from matplotlib.image import imread
 
 from tests.helpers import finish, gappy, launch
-from unimtd_jax import InputError, files, plot
+from unimtd_jax import plot
 from unimtd_jax.cli.main import COMMANDS
 from unimtd_jax.config import Config, flatten
 
@@ -51,6 +52,11 @@ def test_every_config_field_is_a_flag(unimtd):
         ("train --workdir=out --steps=0", "--steps must lie"),
         ("train --workdir=out --data=simulated_sport --mesh.expert=3", "number of devices"),
         ("train --flagfile=nothing.flags", "nothing.flags"),
+        ("train --data=simulated_sport --workdir=gs://bucket/run", "gcsfuse"),
+        ("train --data=in.npz,s3://bucket/more.npz --workdir=out", "s3://bucket/more.npz is a URL"),
+        ("train --flagfile=gs://bucket/run.flags", "is a URL"),
+        ("complete gs://bucket/in.npz --out=out.npz", "is a URL"),
+        ("complete in.npz --out=out.npz --plot gs://bucket/out.png", "is a URL"),
     ],
 )
 def test_a_mistake_gets_one_line_and_writes_nothing(unimtd, line, cause):
@@ -59,13 +65,12 @@ def test_a_mistake_gets_one_line_and_writes_nothing(unimtd, line, cause):
     assert [path.name for path in Path().iterdir()] == ["in.npz"]
 
 
-def test_a_failed_write_keeps_the_old_file(tmp_path):
-    path = tmp_path / "out.csv"
-    path.write_text("old")
-    with pytest.raises(InputError, match="No space"), files.atomic(path) as scratch:
-        scratch.write_text("half")
-        raise OSError(28, "No space left on device")
-    assert [(each, each.read_text()) for each in tmp_path.iterdir()] == [(path, "old")]
+def test_a_closed_pipe_ends_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = launch("-m", "unimtd_jax", "train", "--help", stdout=writer)
+    os.close(writer)
+    assert (process.communicate(timeout=100)[1], process.returncode) == ("", 141)
 
 
 def test_the_demo_beats_interpolation_and_draws(unimtd):

@@ -5,6 +5,7 @@ import chex
 import jax
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict
 
 from tests.helpers import micro, random_scene, random_weights
 from unimtd_jax.config import Court, LossConfig, preset
@@ -118,26 +119,50 @@ def test_paper_preset_has_the_papers_size():
     assert millions(experts=16) - millions(experts=4) == pytest.approx(41.93 - 27.71, rel=0.01)
 
 
+def loss_of(model, measured):
+    scene = random_scene()
+    truth = dataclasses.replace(scene, observed=scene.present)
+
+    def loss(params):
+        variables, config = {"params": params, "measured": measured}, LossConfig(twin_every=1)
+        return model.apply(variables, truth, scene.observed, KEY, config, method=total_loss)[0]
+
+    return loss
+
+
+@pytest.mark.parametrize(
+    "config, court, unused",
+    [
+        (micro(model__relative=True), None, set()),
+        # The one start is all zeros.
+        (micro(**LITERAL, model__remat=True, model__adaptive_router=False), COURT, {"from_start"}),
+        # Only the anchor, the starts and CDiff read the summary.
+        (preset("lstm", {"model.width": 8, "model.blocks": 1}), COURT, {"summary"}),
+    ],
+    ids=["any unit", "as printed", "lstm"],
+)
+def test_every_layer_has_a_gradient_and_a_step_down_it_lowers_the_loss(config, court, unused):
+    model = UniMTD(config.model, court)
+    variables = random_weights(model, random_scene(), KEY, 1)
+    evaluate = jax.jit(jax.value_and_grad(loss_of(model, variables["measured"])))
+    loss, gradient = jax.device_get(evaluate(variables["params"]))
+    chex.assert_tree_all_finite(gradient)
+    assert {path[1] for path, leaf in flatten_dict(gradient).items() if not leaf.any()} == unused
+    rate = 1e-3 / np.sqrt(sum((leaf**2).sum() for leaf in jax.tree.leaves(gradient)))
+    stepped = jax.tree.map(lambda old, slope: old - rate * slope, variables["params"], gradient)
+    assert evaluate(stepped)[0] < loss
+
+
 @pytest.mark.parametrize(
     "name, changes",
     [
-        ("paper", {}),
-        ("paper", {"model.remat": True, "model.from_noise": True, "model.cdiff_steps": 200}),
-        ("lstm", {}),
+        ("paper", {"model.from_noise": True, "model.cdiff_steps": 200}),
         ("transformer", {}),
-        ("default", {"model.adaptive_router": False, "model.removal": False, "model.cdiff": False}),
+        ("default", {"model.removal": False, "model.cdiff": False}),
     ],
 )
-def test_each_variant_has_a_gradient_for_its_weights(name, changes):
-    model, scene = UniMTD(preset(name, changes).model, COURT, jax.numpy.bfloat16), random_scene()
-    variables = jax.eval_shape(lambda: model.init(KEY, scene, KEY, 1))
-    truth = dataclasses.replace(scene, observed=scene.present)
-
-    def loss(variables):
-        return model.apply(variables, truth, scene.observed, KEY, LossConfig(), method=total_loss)[
-            0
-        ]
-
-    chex.assert_trees_all_equal_shapes_and_dtypes(
-        jax.eval_shape(jax.grad(loss), variables), variables
-    )
+def test_the_loss_stays_float32_when_the_layers_compute_in_bfloat16(name, changes):
+    model = UniMTD(preset(name, changes).model, COURT, jax.numpy.bfloat16)
+    variables = jax.eval_shape(lambda: model.init(KEY, random_scene(), KEY, 1))
+    loss = jax.eval_shape(loss_of(model, {"radius_scale": np.ones(2)}), variables["params"])
+    assert (loss.shape, loss.dtype) == ((), np.float32)

@@ -4,9 +4,10 @@ A command's module imports nothing heavy until it runs, so that `--help` is inst
 """
 
 import importlib
+import os
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from absl import flags
 
@@ -21,6 +22,8 @@ COMMANDS = {
     "prepare": "turn provider downloads into a training corpus",
     "plot": "draw tracks as a picture or an animation",
 }
+# Exit statuses. The last two are a shell's for SIGINT and SIGPIPE.
+_BAD_INPUT, _INTERRUPTED, _CLOSED_PIPE = 2, 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,11 +38,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(__version__)
         else:
             _run(name, arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes stdout again as it exits, and would report the same error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _CLOSED_PIPE
     except (InputError, flags.Error, OSError) as error:
         print(f"unimtd: {' '.join(str(error).split())}", file=sys.stderr)
-        return 2
+        return _BAD_INPUT
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
     return 0
 
 
@@ -58,6 +66,7 @@ def _run(name: str, arguments: list[str]) -> None:
             line = f"  --{flag.name:22} {flag.help}{default}"
             print(textwrap.fill(line, 100, subsequent_indent=" " * 27))
         return
+    _refuse_urls(each.removeprefix("--flagfile=") for each in arguments if "--flagfile=" in each)
     try:
         inputs = values([name, *arguments])[1:]
     except flags.UnrecognizedFlagError as error:
@@ -67,4 +76,16 @@ def _run(name: str, arguments: list[str]) -> None:
                 f"There is no flag '{error.flagname}'. Did you mean '{short[error.flagname]}'?"
             ) from error
         raise unknown_name("flag", error.flagname, values) from error
+    given = [values[each].value for each in values if not each.endswith("_column")]
+    _refuse_urls([inputs, *given])
     command.run(values, inputs)
+
+
+def _refuse_urls(values: Iterable[object]) -> None:
+    from unimtd_jax import files
+
+    for value in values:
+        if isinstance(value, list):
+            _refuse_urls(value)
+        elif isinstance(value, str):
+            files.local_path(os.path.expandvars(value))

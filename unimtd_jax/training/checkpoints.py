@@ -1,10 +1,10 @@
 """Orbax checkpoints of the whole training state. The only module that imports Orbax."""
 
+import asyncio
 import contextlib
-import io
 import logging
 import shutil
-import time
+import threading
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -35,7 +35,7 @@ class Checkpoints:
     def save(self, state: State) -> None:
         step = int(state.step)
         try:
-            with _quiet():
+            with _to_the_end():
                 if step in self._manager.all_steps():  # A broken one, which `restore` passed over.
                     self._manager.delete(step)
                 self._manager.save(step, args=ocp.args.StandardSave(_by_path(state)), force=True)
@@ -57,7 +57,7 @@ class Checkpoints:
         wanted, broken = _by_path(target), []
         for step in sorted(self._manager.all_steps(), reverse=True):
             try:
-                with _quiet():
+                with _to_the_end():
                     found = self._manager.restore(step, args=ocp.args.StandardRestore(wanted))
             except Exception as error:  # Orbax and TensorStore raise many kinds for a cut-off file.
                 broken.append(f"step {step}: {_first_line(error)}")
@@ -70,19 +70,41 @@ class Checkpoints:
         return None
 
 
+class _DrainingLoop(asyncio.SelectorEventLoop):
+    """Lets every task end before it passes on the error of one."""
+
+    def run_until_complete(self, future: Any) -> Any:
+        try:
+            return super().run_until_complete(future)
+        except Exception:
+            while tasks := asyncio.all_tasks(self):
+                super().run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
+            raise
+
+
+class _DrainingPolicy(asyncio.DefaultEventLoopPolicy):
+    def new_event_loop(self) -> asyncio.AbstractEventLoop:
+        return _DrainingLoop()
+
+
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """When one write or read fails, each of Orbax's threads prints a traceback of its own."""
+def _to_the_end() -> Iterator[None]:
+    """Waits for all that Orbax has begun, and leaves its exception as the only report of a failure.
+
+    On its own, Orbax raises at the first write or read that fails, and closes its event loop. The
+    others then go on writing in the background, and each prints a traceback whenever it ends.
+    """
+    policy = asyncio.get_event_loop_policy()
+    asyncio.set_event_loop_policy(_DrainingPolicy())
     logging.disable(logging.ERROR)
     try:
-        with contextlib.redirect_stderr(io.StringIO()):
-            try:
-                yield
-            except Exception:
-                time.sleep(1)  # For the threads that are still failing.
-                raise
+        yield
     finally:
+        for thread in threading.enumerate():
+            if type(thread).__module__.startswith("orbax."):
+                thread.join()
         logging.disable(logging.NOTSET)
+        asyncio.set_event_loop_policy(policy)
 
 
 def _by_path(state: State) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from unimtd_jax.config import flatten
 from unimtd_jax.errors import InputError
 from unimtd_jax.training.task import Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # A rerun may change these: to train for longer, or on other hardware.
 _FREE_FIELDS = ("steps", "log_every", "save_every", "model.remat", "mesh.")
 
@@ -26,14 +26,14 @@ class Workdir:
     """Only the first process of a run writes."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._writes = path, jax.process_index() == 0
+        self.path, self._writes = files.local_path(path), jax.process_index() == 0
         self._board: tensorboardX.SummaryWriter | None = None
 
     @contextlib.contextmanager
     def claim(self, task: Task) -> Iterator[None]:
         """Locks the folder, and checks that it is empty or holds this very run."""
-        run = json.loads(json.dumps(flatten(task.card.config) | {"data": task.fingerprint}))
-        self._check_same_run(run)
+        run = json.loads(files.to_json(flatten(task.card.config) | {"data": task.fingerprint}))
+        self._check_same_run(run, task)
         if not self._writes:
             yield
             return
@@ -44,18 +44,20 @@ class Workdir:
         except filelock.Timeout as error:
             raise InputError(f"Another run is training in {self.path}.") from error
         try:
-            self._check_same_run(run)
+            self._check_same_run(run, task)
             for left_by_a_kill in self.path.glob(".partial-*"):
                 left_by_a_kill.unlink()
             with files.atomic(self.path / "run.json") as scratch:
-                scratch.write_text(json.dumps(run | {"format_version": FORMAT_VERSION}, indent=1))
+                scratch.write_text(
+                    files.to_json(run | {"format_version": FORMAT_VERSION}, indent=1)
+                )
             yield
         finally:
             if self._board:
                 self._board.close()
             lock.release()
 
-    def _check_same_run(self, run: dict[str, Any]) -> None:
+    def _check_same_run(self, run: dict[str, Any], task: Task) -> None:
         record = self.path / "run.json"
         if not record.exists():
             taken = [
@@ -69,10 +71,13 @@ class Workdir:
                 )
             return
         try:
-            earlier = dict(json.loads(record.read_text()))
+            earlier = dict(json.loads(record.read_text(), parse_constant=lambda _: None))
         except (ValueError, TypeError) as error:
             raise InputError(f"{record} is broken: {error}.") from error
-        files.check_format_version(record, earlier.get("format_version", 1), FORMAT_VERSION)
+        version = earlier.get("format_version", 1)
+        files.check_format_version(record, version, FORMAT_VERSION)
+        if version == 1:
+            earlier = self._from_version_1(earlier, task)
         changed = [
             f"{name} was {earlier[name]}, and is now {value}"
             for name, value in run.items()
@@ -83,6 +88,15 @@ class Workdir:
                 f"{self.path} holds a run with another config: {'; '.join(changed[:3])}. "
                 "Use another --workdir."
             )
+
+    def _from_version_1(self, record: dict[str, Any], task: Task) -> dict[str, Any]:
+        """Version 1 cut tracking files into other clips, so only their names can be compared."""
+        if not task.reads_tracking_files:
+            return record
+        with contextlib.suppress(InputError):  # There may be no model yet.
+            if weights.load(self.path)[0].trained_on != task.card.trained_on:
+                return record
+        return record | {"data": task.fingerprint}
 
     def start_logs(self, step: int) -> None:
         """Drops what was logged after `step`, as those steps will be taken again."""
@@ -101,7 +115,7 @@ class Workdir:
         if self._board is None:
             return
         with (self.path / "log.jsonl").open("a") as log:
-            print(json.dumps({"step": step, "split": split, **figures}), file=log)
+            print(files.to_json({"step": step, "split": split, **figures}), file=log)
         for name, value in figures.items():
             self._board.add_scalar(f"{split}/{name}", value, step)
 

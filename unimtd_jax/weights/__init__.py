@@ -35,7 +35,7 @@ def save(path: Path, card: Card, variables: Variables) -> None:
     described = dataclasses.asdict(card) | {"config": flatten(card.config)}
     arrays = traverse_util.flatten_dict(variables, sep="/")
     files.write_arrays(
-        path, arrays | {"card": json.dumps(described), "format_version": FORMAT_VERSION}
+        path, arrays | {"card": files.to_json(described), "format_version": FORMAT_VERSION}
     )
 
 
@@ -43,7 +43,7 @@ def locate(name: str | os.PathLike[str]) -> Path:
     """The model file of a shipped name, a training folder or a path. `./nba` is the folder."""
     if isinstance(name, str) and name in SHIPPED:
         return SHIPPED[name]
-    path = Path(name)
+    path = files.local_path(name)
     if path.is_dir():
         if not (path / MODEL_FILE).is_file():
             raise InputError(
@@ -64,8 +64,10 @@ def load(name: str | os.PathLike[str], task: str | None = None) -> tuple[Card, V
     try:
         described = json.loads(str(arrays.pop("card")))
         court = described["court"]
+        # JSON has no infinity, so a limit that was lifted is null. It only bears on training.
+        fields = {name: value for name, value in described["config"].items() if value is not None}
         card = Card(
-            config=override(Config(), described["config"]),
+            config=override(Config(), fields),
             court=court
             and Court(**court | {name: tuple(court[name]) for name in ("origin", "team")}),
             trained_on=tuple(described["trained_on"]),
