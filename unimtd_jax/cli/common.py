@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
-from unimtd_jax.data.options import ReadOptions
+from unimtd_jax import io
 from unimtd_jax.errors import InputError
+from unimtd_jax.io.options import ROW_OPTIONS, ReadOptions
 
 if TYPE_CHECKING:
-    from unimtd_jax.data.formats import Recording
+    from unimtd_jax.io.recording import Recording
 
 _DEFINERS: dict[type, Any] = {
     bool: flags.DEFINE_bool,
@@ -60,27 +61,32 @@ def check_outputs(inputs: Sequence[str | Path], *outputs: str | Path | None) -> 
             )
 
 
-def define_reading(values: flags.FlagValues) -> None:
-    for field in dataclasses.fields(ReadOptions):
+def _reading_fields(row_options: Sequence[str]) -> list[dataclasses.Field]:
+    left_out = set(ROW_OPTIONS) - set(row_options)
+    return [field for field in dataclasses.fields(ReadOptions) if field.name not in left_out]
+
+
+def define_reading(values: flags.FlagValues, *row_options: str) -> None:
+    """`row_options` are those of `ROW_OPTIONS` that the command has, here and when it reads."""
+    for field in _reading_fields(row_options):
         define(values, field.name, field.metadata["kind"], field.metadata["doc"])
 
 
-def read_options(values: flags.FlagValues) -> ReadOptions:
-    names = [field.name for field in dataclasses.fields(ReadOptions)]
+def read_options(values: flags.FlagValues, *row_options: str) -> ReadOptions:
     given: dict[str, Any] = {
-        name: values[name].value for name in names if values[name].value is not None
+        field.name: values[field.name].value for field in _reading_fields(row_options)
     }
-    if "missing" in given:
+    if given["missing"] is not None:
         given["missing"] = numbers("missing", given["missing"])
     return ReadOptions(**given)
 
 
-def read_recording(values: flags.FlagValues, inputs: Sequence[str]) -> "Recording":
+def read_recording(
+    values: flags.FlagValues, inputs: Sequence[str], *row_options: str
+) -> "Recording":
     if not inputs:
         raise InputError("Name the file to read, after the command.")
-    from unimtd_jax.data import formats
-
-    return formats.read([Path(each) for each in inputs], read_options(values))
+    return io.read([Path(each) for each in inputs], read_options(values, *row_options))
 
 
 def define_hosts(values: flags.FlagValues) -> None:

@@ -1,17 +1,23 @@
 """usage: unimtd complete IN --out=OUT [--checkpoint=NAME_OR_DIR] [--samples=K] [--horizon=H]
 
-Fills gaps, recovers hidden agents and forecasts. IN is a table (CSV, TSV, Parquet), tracker text
-or .npz. Your rows, columns and observed values are kept as they are.
+Fills gaps, recovers hidden agents and forecasts. IN is a table (CSV, Parquet, .xlsx), tracker
+text or .npz. Your rows, columns and observed values are kept as they are.
 
   unimtd complete match.csv --out=full.csv --fps=25 --plot=full.png
 """
 
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from absl import flags
 
 from unimtd_jax.cli import common
+from unimtd_jax.io.options import ROW_OPTIONS
+
+if TYPE_CHECKING:
+    from unimtd_jax.io.recording import Recording
+    from unimtd_jax.tracks import Result
 
 _PITCH_OF_UNIT = {"ft": "basketball", "yd": "football", "px": "image"}
 
@@ -22,8 +28,6 @@ def define(values: flags.FlagValues) -> None:
         values, "checkpoint", str, "general, soccer_u, nba, nfl, or a training folder.", "general"
     )
     common.define(values, "samples", int, "Also draw this many plausible completions.", 0)
-    common.define(values, "horizon", int, "Forecast this many frames past each scene's end.", 0)
-    common.define(values, "max_gap", int, "Leave whole any gap longer than this many frames.")
     common.define(values, "seed", int, "Seeds the samples.", 0)
     common.define(
         values, "denoise", bool, "Smooth observed positions first, and make gaps of outliers."
@@ -31,7 +35,7 @@ def define(values: flags.FlagValues) -> None:
     common.define(
         values, "plot", str, "Also draw the first scene to this .png, .svg, .pdf or .gif."
     )
-    common.define_reading(values)
+    common.define_reading(values, *ROW_OPTIONS)
 
 
 def run(values: flags.FlagValues, inputs: list[str]) -> None:
@@ -41,36 +45,47 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
         from unimtd_jax import plot
 
         plot.check_request(Path(values.plot), values.pitch)
-    recording = common.read_recording(values, inputs)
+    recording = common.read_recording(values, inputs, *ROW_OPTIONS)
     recording.check_output(out, values.samples)
+    print(recording.describe(), file=sys.stderr)
 
     import unimtd_jax
 
     model = unimtd_jax.load(values.checkpoint)
-    request = (recording.tracks, values.samples, values.horizon, values.max_gap, values.seed)
+    request = (recording.tracks, values.samples, values.seed)
     if values.denoise:
         from unimtd_jax.inference.denoise import complete_noisy
 
-        result = complete_noisy(model, unimtd_jax.load_filter(), *request)
+        result = complete_noisy(model, unimtd_jax.load_filter(), *request, pitch=recording.pitch)
     else:
-        result = model.complete_tracks(*request)
+        result = model.complete_tracks(*request, pitch=recording.pitch)
     recording.write(out, result)
-    filled = result.columns["filled"].sum()
-    left = (result.tracks.hidden & ~result.columns["filled"]).sum()
-    why = (
-        "they are beyond --max_gap"
-        if values.max_gap is not None
-        else "nobody is observed near them in time"
-    )
-    print(
-        f"Wrote {out}, with {filled:,} positions filled."
-        + (f" {left:,} stay empty: {why}." if left else ""),
-        file=sys.stderr,
-    )
+    print(f"Wrote {out}, {_summary(recording, result)}", file=sys.stderr)
     if values.plot:
+        from unimtd_jax.io import pitch
+
         court = model.card.court
-        plot.save(
-            plot.Picture.of(result),
-            Path(values.plot),
-            recording.options.pitch or _PITCH_OF_UNIT.get(court.unit if court else ""),
+        implied = _PITCH_OF_UNIT.get(court.unit) if court else None
+        lines = recording.pitch or pitch.resolve(None, recording.tracks.position, implied)
+        plot.save(plot.Picture.of(result), Path(values.plot), lines)
+
+
+def _summary(recording: "Recording", result: "Result") -> str:
+    from unimtd_jax.io.recording import counted, listed
+
+    tracks, filled = result.tracks, result.columns["filled"]
+    sentences = [f"with {counted(filled.sum(), 'position')} filled."]
+    if count := (tracks.hidden & ~tracks.wanted & ~filled).sum():
+        sentences.append(f"{count:,} stay empty: they are beyond --max_gap.")
+    if count := (tracks.wanted & ~filled).sum():
+        sentences.append(f"{count:,} stay empty: nobody is observed near them in time.")
+    if recording.breaks:
+        sentences.append(
+            f"No rows were added across {counted(recording.breaks, 'long break')}; a --max_gap as "
+            "long as a break fills it."
         )
+    if unseen := recording.never_seen():
+        sentences.append(
+            f"Never seen, and taken to be there: {listed(unseen)}. `present` can say who is not."
+        )
+    return " ".join(sentences)

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from unimtd_jax.data import formats
+from unimtd_jax import io
 from unimtd_jax.data.corpus import SCENE_FRAMES, Corpus
-from unimtd_jax.data.formats import basketball
 from unimtd_jax.data.masks import benchmark_masks
-from unimtd_jax.data.options import ReadOptions
-from unimtd_jax.data.tracks import Tracks
 from unimtd_jax.errors import InputError
+from unimtd_jax.io import basketball
+from unimtd_jax.io.options import ReadOptions
+from unimtd_jax.tracks import Tracks, check_size, ranges
 
 _TEST_SHARE = 0.2
 
@@ -55,12 +55,10 @@ def prepare(paths: Sequence[Path], options: ReadOptions) -> Corpus:
         )
         counts = list(map(len, by_file))
     else:
-        recordings = [formats.read(path, options).tracks for path in progress]
+        recordings = [io.read(path, options).tracks for path in progress]
         corpus = Corpus.from_tracks(_joined(recordings), least_clips=1 if len(paths) > 1 else 10)
         counts = (
-            [len(each.scene_frames) for each in recordings]
-            if len(paths) > 1
-            else [len(corpus.clip_start)]
+            [each.scenes for each in recordings] if len(paths) > 1 else [len(corpus.clip_start)]
         )
     is_test = (
         np.repeat(_test_files(paths), counts) if len(paths) > 1 else _shuffled_fifth(counts[0])
@@ -102,39 +100,34 @@ def _full_clips(path: Path, options: ReadOptions, team: np.ndarray) -> list[np.n
     if options.format == "sportvu":
         return basketball.read_sportvu(path)
     # A recipe takes the data as they are published, glitches included.
-    recording = formats.read(
-        path, dataclasses.replace(options, keep_jumps=True, repeats=options.repeats or "first")
-    )
-    if recording.options.pitch == "soccer":
+    recording = io.read(path, options.with_defaults(keep_jumps=True, repeats="first", z_column=""))
+    if options.format == "soccertrack" and not (
+        recording.pitch and recording.pitch.name == "image"
+    ):
         raise InputError(f"{path} holds pitch positions, and Soccer-U is made from the box files.")
     tracks, clips = recording.tracks, []
-    for scene, frames in enumerate(tracks.scene_frames):
-        members = np.flatnonzero(tracks.scene == scene)
+    frame = np.rint(tracks.time / tracks.step[tracks.track]).astype(int)
+    for members in np.split(
+        np.arange(len(tracks.scene)), np.flatnonzero(np.diff(tracks.scene)) + 1
+    ):
         members = members[np.argsort(tracks.team[members], kind="stable")]
         if np.array_equal(tracks.team[members], team):
-            clips.append(np.full((frames, len(team), 2), np.nan, np.float32))
-            for slot, track in enumerate(members):
-                offsets = np.arange(tracks.length[track])
-                clips[-1][tracks.first_frame[track] + offsets, slot] = tracks.xy[
-                    tracks.start[track] + offsets
-                ]
+            rows = ranges(tracks.start[members], tracks.length[members])
+            slot = np.repeat(np.arange(len(team)), tracks.length[members])
+            check_size((frame[rows].max() + 1.0) * len(team), f"As a clip, {path}")
+            clips.append(np.full((frame[rows].max() + 1, len(team), 2), np.nan, np.float32))
+            clips[-1][frame[rows], slot] = np.where(
+                tracks.observed[rows, None], tracks.position[rows], np.nan
+            )
     return clips
 
 
 def _joined(recordings: Sequence[Tracks]) -> Tracks:
-    if len({each.fps for each in recordings}) > 1:
-        raise InputError(
-            "The files differ in frame rate. Prepare each rate on its own, or pass --fps."
-        )
-    firsts = np.cumsum([0, *(len(each.scene_frames) for each in recordings)])
-    fields = ("xy", "present", "length", "first_frame", "team")
-    return Tracks(
-        scene=np.concatenate(
-            [each.scene + first for each, first in zip(recordings, firsts, strict=False)]
-        ),
-        fps=recordings[0].fps,
-        **{name: np.concatenate([getattr(each, name) for each in recordings]) for name in fields},
-    )
+    if len({each.in_seconds for each in recordings}) > 1:
+        raise InputError("Only some of the files have a frame rate. Pass --fps.")
+    if len({each.coordinates for each in recordings}) > 1:
+        raise InputError("Only some of the files have a z. Pass --z_column= to leave it out.")
+    return Tracks.concatenate(recordings)
 
 
 def _test_files(paths: Sequence[Path]) -> np.ndarray:
