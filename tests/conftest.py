@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import jaxtyping
 import pytest
 
 # Tests compile far more than they compute. Subprocesses inherit these settings.
@@ -16,6 +17,9 @@ os.environ.setdefault(
     "JAX_COMPILATION_CACHE_DIR", f"{tempfile.gettempdir()}/unimtd-tests-{os.getuid()}"
 )
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+
+# The model's shape annotations are checked at every call.
+jaxtyping.install_import_hook("unimtd_jax.model", "beartype.beartype")
 
 
 def pytest_collection_modifyitems(items):

@@ -2,6 +2,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import jaxtyping
 import numpy as np
 import pytest
 from scipy.interpolate import CubicHermiteSpline
@@ -12,15 +13,16 @@ from unimtd_jax.model import cdiff
 from unimtd_jax.model.attention import UnidirectionalAttention
 from unimtd_jax.model.encoder import Block, Context
 from unimtd_jax.model.experts import GlobalExperts
-from unimtd_jax.model.formation import Formation
-from unimtd_jax.model.gaps import Gaps
+from unimtd_jax.model.extensions.formation import Formation
+from unimtd_jax.model.extensions.gaps import Gaps
+from unimtd_jax.model.extensions.heading import Heading
 from unimtd_jax.model.removal import open_most_confident
 from unimtd_jax.model.unimtd import UniMTD
 
 
 def test_attention_equals_a_softmax_over_open_tokens_and_itself():
-    tokens = np.random.default_rng(0).normal(size=(6, 8)).astype(np.float32)
-    is_open = np.array([1, 0, 1, 0, 0, 1], bool)
+    tokens = jnp.array(np.random.default_rng(0).normal(size=(6, 8)))
+    is_open = jnp.array([1, 0, 1, 0, 0, 1], bool)
     layer = UnidirectionalAttention(heads=1)
     variables = random_weights(layer, tokens, is_open)
     query, key, value, out = (
@@ -39,8 +41,9 @@ def test_nothing_flows_from_a_hidden_token_to_another():
     context = Context(
         np.ones_like(is_open), np.full((1, 4), 0.5), np.ones((1, 4), int), np.ones((1, 5, 4, 4))
     )
+    is_open, context = jax.device_put((is_open, context))
     block = Block(micro().model, jnp.float32)
-    variables = random_weights(block, tokens, is_open, context)
+    variables = random_weights(block, jnp.array(tokens), is_open, context)
 
     @jax.jit
     def twice(tokens):
@@ -95,7 +98,7 @@ def test_expert_dispatch_equals_a_plain_loop(adaptive):
     pooled[:, 1], share[:, 1] = pooled[:, 0], share[:, 0]  # A tie.
     inputs = (pooled, share, np.ones((3, 9), int), np.arange(9) < np.array([[9], [6], [2]]))
     layer = GlobalExperts(config)
-    variables = random_weights(layer, *inputs)
+    variables = random_weights(layer, *jax.device_put(inputs))
     factor, routing = jax.device_get(jax.jit(layer.apply)(variables, *inputs))
 
     weights, expected, overflowed = variables["params"], np.ones_like(pooled), 0
@@ -152,16 +155,16 @@ def test_the_scanned_sampler_equals_equation_6():
             state += np.sqrt(1 - alpha[step]) * noise[step]
         state *= hidden
     found = cdiff.denoise(
-        predict_noise, cdiff.Schedule.of(preset("paper").model), jnp.asarray(noise), hidden
+        predict_noise, cdiff.Schedule.of(preset("paper").model), *jax.device_put((noise, hidden))
     )
     np.testing.assert_allclose(found, state, atol=1e-5)
 
 
 def test_the_anchor_is_a_line_and_its_bends_make_a_hermite_curve():
-    path = np.random.default_rng(0).normal(size=(1, 1, 2, 30)).astype(np.float32)
+    path = jnp.array(np.random.default_rng(0).normal(size=(1, 1, 2, 30)))
     time = np.arange(30)
     seen = (time > 2) & (time < 27) & ((time < 10) | (time > 19))
-    gaps, (x, _) = Gaps.of(seen[None, None]), path[0, 0]
+    gaps, (x, _) = Gaps.of(jnp.array(seen[None, None])), np.array(path[0, 0])
     np.testing.assert_allclose(
         gaps.line(path)[0, 0, 0], np.interp(time, time[seen], x[seen]), atol=1e-6
     )
@@ -174,6 +177,19 @@ def test_the_anchor_is_a_line_and_its_bends_make_a_hermite_curve():
     np.testing.assert_allclose(
         curve[0, 0, 0, 9:21], CubicHermiteSpline([9, 20], x[[9, 20]], slopes)(time[9:21]), atol=1e-4
     )
+
+
+def test_an_agents_own_axes_point_along_its_heading():
+    heading = Heading.along(jnp.array([[[0.0, 3.0], [0.0, 0.0]]]))
+    north = jnp.broadcast_to(jnp.array([[0.0], [2.0]]), (1, 2, 2, 1))
+    own = heading.to_agent(north)
+    np.testing.assert_allclose(own[0, ..., 0], [[2, 0], [0, 2]], atol=1e-3)  # One is at rest.
+    np.testing.assert_allclose(heading.to_scene(own), north, atol=1e-3)
+
+
+def test_the_shape_annotations_are_checked_in_these_tests():
+    with pytest.raises(jaxtyping.TypeCheckError):
+        Heading.along(jnp.zeros((1, 2, 3)))
 
 
 def test_the_formation_gives_the_conditional_mean_without_a_factorisation():
@@ -195,7 +211,7 @@ def test_the_formation_gives_the_conditional_mean_without_a_factorisation():
 def test_the_formation_places_an_unseen_agent_beside_the_one_it_follows():
     rng = np.random.default_rng(0)
     leader, stranger = rng.normal(0, 50, (2, 2000, 2, 1))
-    paths = np.stack([leader, leader + 7, stranger], 1) * np.ones(50, np.float32)
-    guess = Formation.fit(paths).expect(paths[:20], np.tile([True, False, True], (20, 1)))
+    paths = jnp.stack([leader, leader + 7, stranger], 1) * np.ones(50, np.float32)
+    guess = Formation.fit(paths).expect(paths[:20], jnp.array([[True, False, True]] * 20))
     shrunk = paths[:20, 0] / (1 + 0.25**2) + 7
     np.testing.assert_allclose(guess[:, 1], shrunk, atol=1.5)

@@ -21,8 +21,9 @@ LITERAL = {
     "model__hypotheses": 1,
     "model__cosines": 0,
 }
+GENERAL = {"model__relative": True, "model__turned": True, "model__precise": True}
 VARIANTS = {
-    "any unit": (micro(model__relative=True, model__blocks=3), None),
+    "any unit": (micro(**GENERAL, model__blocks=3), None),
     "identities": (micro(), dataclasses.replace(COURT, identities=True)),
     "as printed": (micro(**LITERAL), COURT),
 }
@@ -106,6 +107,23 @@ def test_samples_beyond_the_starts_are_new_ones():
     assert len(np.unique(samples[0].reshape(6, -1), axis=0)) == 6
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda scene: {"xy": scene.xy[:, :40]},
+        lambda scene: {"xy": scene.xy.swapaxes(1, 2)},
+        lambda scene: {"xy": np.pad(scene.xy, ((0, 0), (0, 0), (0, 0), (0, 1)))},
+        lambda scene: {"observed": scene.observed.astype(np.float32)},
+        lambda scene: {"team": scene.team[0]},
+        lambda scene: {"fps": np.float32(10)},
+    ],
+)
+def test_a_scene_of_the_wrong_shape_or_type_is_refused_at_the_door(change):
+    scene = random_scene()
+    with pytest.raises(AssertionError, match="Chex"):
+        sampler("any unit")(dataclasses.replace(scene, **change(scene)))
+
+
 def test_paper_preset_has_the_papers_size():
     def millions(**changes):
         model = UniMTD(
@@ -123,8 +141,10 @@ def loss_of(model, measured):
     scene = random_scene()
     truth = dataclasses.replace(scene, observed=scene.present)
 
+    config = LossConfig(twin_every=1, sparse=0.5, relative=0.5)
+
     def loss(params):
-        variables, config = {"params": params, "measured": measured}, LossConfig(twin_every=1)
+        variables = {"params": params, "measured": measured}
         return model.apply(variables, truth, scene.observed, KEY, config, method=total_loss)[0]
 
     return loss
@@ -133,7 +153,7 @@ def loss_of(model, measured):
 @pytest.mark.parametrize(
     "config, court, unused",
     [
-        (micro(model__relative=True), None, set()),
+        (micro(**GENERAL), None, set()),
         # The one start is all zeros.
         (micro(**LITERAL, model__remat=True, model__adaptive_router=False), COURT, {"from_start"}),
         # Only the anchor, the starts and CDiff read the summary.

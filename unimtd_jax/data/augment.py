@@ -11,7 +11,7 @@ from unimtd_jax.config import Court, SceneConfig
 from unimtd_jax.scene import Scene
 from unimtd_jax.tracks import FIRST_TEAM, NO_TEAM, SECOND_TEAM
 
-Positions = Float[Array, "batch time agents 2"]
+SceneXY = Float[Array, "batch time agents 2"]
 
 
 def augment(key: PRNGKeyArray, scene: Scene, config: SceneConfig, court: Court | None) -> Scene:
@@ -56,24 +56,26 @@ def _mean(values: Array, where: Array) -> Array:
     return total / jnp.maximum(where.sum((1, 2)), 1)[:, None, None, None]
 
 
-def _shake(key: PRNGKeyArray, xy: Positions, known: Array, share: float) -> Positions:
+def _shake(key: PRNGKeyArray, xy: SceneXY, known: Array, share: float) -> SceneXY:
     """A camera that pans, zooms and bobs; and, apart from that, a tracker's jitter."""
     draw_key, path_key, noise_key = jax.random.split(key, 3)
     batch, frames, *_ = xy.shape
     steps = jnp.linalg.norm(jnp.diff(xy, axis=1), axis=-1, keepdims=True)
-    pace = _mean(steps, known[:, 1:] & known[:, :-1])
+    mean_step = _mean(steps, known[:, 1:] & known[:, :-1])
     moves, force, roughness, jitters, level = jax.random.uniform(draw_key, (5, batch, 1, 1, 1))
     order = np.arange(1, 17)
     waves = np.cos(np.pi * order[:, None] * np.arange(frames) / frames)
     spectrum = order ** -(1.3 + 1.5 * roughness[..., 0])
     path = jnp.einsum("bck,kt->btc", jax.random.normal(path_key, (batch, 3, 16)) * spectrum, waves)
-    path = path[:, :, None] * (moves < share) * 2 * 15**force * pace
+    path = path[:, :, None] * (moves < share) * 2 * 15**force * mean_step
     away = xy - _mean(xy, known)
     spread = jnp.sqrt(_mean((away**2).sum(-1, keepdims=True), known))
     zoom = jnp.tanh(0.5 * path[..., 2:] / (spread + 1e-9)) / 2
-    noise = jax.random.normal(noise_key, xy.shape) * (jitters < share) * 0.02 * 40**level * pace
+    noise = (
+        jax.random.normal(noise_key, xy.shape) * (jitters < share) * 0.02 * 40**level * mean_step
+    )
     # A third of the jitter comes from whole pixels, which leave a slow agent still for many frames.
-    pixel = 0.02 * 40**level * pace * 3.5 + 1e-12
+    pixel = 0.02 * 40**level * mean_step * 3.5 + 1e-12
     xy += path[..., :2] + zoom * away
     return jnp.where(jitters < share / 3, jnp.round(xy / pixel) * pixel, xy + noise)
 

@@ -10,12 +10,12 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from unimtd_jax.config import BENCHMARK_FAMILIES, FAMILIES
 from unimtd_jax.scene import Scene
 
-Hidden = Bool[Array, "batch time agents"]
-Positions = Float[Array, "batch time agents 2"]
+Mask = Bool[Array, "batch time agents"]
+SceneXY = Float[Array, "batch time agents 2"]
 
 
 def draw_masks(
-    key: PRNGKeyArray, xy: Positions, known: Hidden, odds: tuple[float, ...]
+    key: PRNGKeyArray, xy: SceneXY, known: Mask, odds: tuple[float, ...]
 ) -> tuple[Bool[Array, "batch time agents"], Int[Array, " batch"]]:
     """What is visible, and each scene's family. Only the camera family looks at `xy`."""
     family_key, *keys = jax.random.split(key, len(FAMILIES) + 1)
@@ -33,8 +33,8 @@ def draw_masks(
 
 
 def with_horizons(
-    key: PRNGKeyArray, truth: Scene, visible: Hidden, family: Int[Array, " batch"], share: float
-) -> tuple[Scene, Hidden]:
+    key: PRNGKeyArray, truth: Scene, visible: Mask, family: Int[Array, " batch"], share: float
+) -> tuple[Scene, Mask]:
     """Makes a `share` of the forecasts as users ask for them: of all agents, to the scene's end."""
     batch, frames, _ = visible.shape
     chance, past, future = jax.random.uniform(key, (3, batch, 1, 1))
@@ -62,13 +62,13 @@ def _time(frames: int) -> Int[Array, "time 1"]:
     return jnp.arange(frames)[:, None]
 
 
-def _forecast(key: PRNGKeyArray, known: Hidden) -> Hidden:
+def _forecast(key: PRNGKeyArray, known: Mask) -> Mask:
     batch, frames, agents = known.shape
     tenths = jax.random.randint(key, (batch, 1, agents), 5, 9)
     return _time(frames) >= tenths * frames // 10
 
 
-def _holes(key: PRNGKeyArray, known: Hidden) -> Hidden:
+def _holes(key: PRNGKeyArray, known: Mask) -> Mask:
     batch, frames, agents = known.shape
     count, size, place = jax.random.uniform(key, (3, 6, batch, 1, agents))
     length = 3 + (4 * size).astype(int)
@@ -77,26 +77,26 @@ def _holes(key: PRNGKeyArray, known: Hidden) -> Hidden:
     return (used & (_time(frames) >= first) & (_time(frames) < first + length)).any(0)
 
 
-def _scatter(key: PRNGKeyArray, known: Hidden) -> Hidden:
+def _scatter(key: PRNGKeyArray, known: Mask) -> Mask:
     batch, frames, agents = known.shape
     draws = jax.random.uniform(key, (batch, frames + 1, agents))
     return draws[:, 1:] < 0.5 + 0.3 * draws[:, :1]
 
 
-def _middle(key: PRNGKeyArray, known: Hidden) -> Hidden:
+def _middle(key: PRNGKeyArray, known: Mask) -> Mask:
     batch, frames, agents = known.shape
     before, after = jax.random.randint(key, (2, batch, 1, agents), 12, 22) * frames // 50
     return (_time(frames) >= frames // 2 - before) & (_time(frames) < frames // 2 + after)
 
 
-def _agents(key: PRNGKeyArray, known: Hidden) -> Hidden:
+def _agents(key: PRNGKeyArray, known: Mask) -> Mask:
     batch, frames, agents = known.shape
     count = min(5, (agents - 1) // 2)  # Someone is always left to see.
     rank = jax.random.uniform(key, (batch, 1, agents)).argsort(-1)
     return jnp.broadcast_to((rank < count) | (jnp.arange(agents) < count), (batch, frames, agents))
 
 
-def _occlusion(key: PRNGKeyArray, known: Hidden) -> Hidden:
+def _occlusion(key: PRNGKeyArray, known: Mask) -> Mask:
     """Up to three gaps of any length, which may run past the window's ends."""
     batch, frames, agents = known.shape
     scene_key, gap_key = jax.random.split(key)
@@ -109,7 +109,7 @@ def _occlusion(key: PRNGKeyArray, known: Hidden) -> Hidden:
     return hidden & ~_track_ends(jax.random.fold_in(key, 1), known)
 
 
-def _track_ends(key: PRNGKeyArray, known: Hidden) -> Hidden:
+def _track_ends(key: PRNGKeyArray, known: Mask) -> Mask:
     """Up to four frames where a track enters or leaves, which real files nearly always show."""
     batch, _, agents = known.shape
     count = jax.random.randint(key, (2, batch, 1, agents), 0, 5)
@@ -118,7 +118,7 @@ def _track_ends(key: PRNGKeyArray, known: Hidden) -> Hidden:
     return first | last
 
 
-def _camera(key: PRNGKeyArray, xy: Positions, known: Hidden) -> Hidden:
+def _camera(key: PRNGKeyArray, xy: SceneXY, known: Mask) -> Mask:
     """Everything outside a box that follows the first agent, which in sport is the ball."""
     weight = known[..., None] * jnp.ones(xy.shape[2]).at[0].set(100)[:, None]
     frames = xy.shape[1]

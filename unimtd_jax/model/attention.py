@@ -5,9 +5,10 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
+from unimtd_jax.model.extensions import nearness
 
-def normalise(features: Array) -> Array:
-    return features * (jnp.mean(features**2, -1, keepdims=True) + 1e-6) ** -0.5
+# The first head starts all but blind to distance.
+_FIRST_LOG_SLOPE = -2.0
 
 
 class UnidirectionalAttention(nn.Module):
@@ -19,10 +20,10 @@ class UnidirectionalAttention(nn.Module):
     @nn.compact
     def __call__(
         self,
-        tokens: Float[Array, "... length width"],
-        is_open: Bool[Array, "... length"],
-        distance: Float[Array, "... length length"] | None = None,
-    ) -> Float[Array, "... length width"]:
+        tokens: Float[Array, "*lead length width"],
+        is_open: Bool[Array, "*#lead length"],
+        distance: Float[Array, "*lead length length"] | None = None,
+    ) -> Float[Array, "*lead length width"]:
         """Each head learns how much it prefers tokens at a small `distance`."""
         *_, length, width = tokens.shape
         query, key, value = (
@@ -34,23 +35,9 @@ class UnidirectionalAttention(nn.Module):
         logits = jnp.einsum("...qhd,...khd->...hqk", query, key, preferred_element_type=float)
         logits *= query.shape[-1] ** -0.5
         if distance is not None:
-            nearness = self.param("nearness", lambda _: jnp.linspace(-2.0, 1.0, self.heads))
-            logits -= jnp.exp(nearness)[:, None, None] * distance[..., None, :, :]
+            slopes = nearness.slopes(self, self.heads, _FIRST_LOG_SLOPE)
+            logits -= slopes[:, None, None] * distance[..., None, :, :]
         allowed = is_open[..., None, None, :] | jnp.eye(length, dtype=bool)
         weights = nn.softmax(logits + jnp.where(allowed, 0, -jnp.inf)).astype(self.dtype)
         mixed = jnp.einsum("...hqk,...khd->...qhd", weights, value).reshape(tokens.shape)
         return nn.Dense(width, use_bias=False, dtype=self.dtype, name="out")(mixed)
-
-
-class Mlp(nn.Module):
-    hidden: int
-    out: int
-    dtype: DTypeLike = jnp.float32
-
-    @nn.compact
-    def __call__(self, features: Array) -> Array:
-        rows = features.reshape(-1, features.shape[-1])
-        hidden = nn.relu(nn.Dense(self.hidden, dtype=self.dtype)(rows))
-        return nn.Dense(self.out, use_bias=False, dtype=self.dtype)(hidden).reshape(
-            *features.shape[:-1], self.out
-        )

@@ -15,14 +15,23 @@ from jaxtyping import Array, Bool, Float, Int
 
 from unimtd_jax.config import ModelConfig
 from unimtd_jax.model import basis
-from unimtd_jax.model.anchor import Anchor
-from unimtd_jax.model.attention import Mlp, UnidirectionalAttention, normalise
-from unimtd_jax.model.correction import SamplePaths
-from unimtd_jax.model.decoder import Proposal
-from unimtd_jax.model.gaps import Paths
+from unimtd_jax.model.arrays import Paths, PointFlags, SamplePaths
+from unimtd_jax.model.attention import UnidirectionalAttention
+from unimtd_jax.model.extensions.anchor import Anchor
+from unimtd_jax.model.layers import Mlp, normalise
+from unimtd_jax.model.proposal import Proposal
 
-State = Float[Array, "batch agents samples 2 coefficients"]
+Coefficients = Float[Array, "*#lead 2 coefficients"]  # Leads with [batch, agents, samples].
 Step = Int[Array, "..."]  # 0 is the last and least noisy. Broadcasts against [batch, agents, 1].
+
+_FIRST_BETA = 1e-4
+# In radii: a truth that lies further from its start is fitted as if it lay this far.
+_MOST_DEPARTURE = 5
+_FIT_ITERATIONS = 4
+# These bring the noise level, its log and the state to a size of about 1.
+_LEVEL_GAIN, _HIGHEST_LEVEL, _TYPICAL_LOG_LEVEL, _STATE_GAIN = 10, 0.2, -3.5, 3
+# Above 1, so that a sigmoid can keep the whole state without saturating.
+_MOST_KEPT = 1.1
 
 
 class Schedule(NamedTuple):
@@ -31,27 +40,29 @@ class Schedule(NamedTuple):
 
     @classmethod
     def of(cls, config: ModelConfig) -> "Schedule":
-        alpha = 1 - np.linspace(1e-4, config.last_beta, config.noise_steps)[: config.cdiff_steps]
+        alpha = (
+            1 - np.linspace(_FIRST_BETA, config.last_beta, config.noise_steps)[: config.cdiff_steps]
+        )
         return cls(jnp.asarray(alpha), jnp.asarray(np.cumprod(alpha)))
 
-    def add_noise(self, clean: State, noise: State, step: Step) -> State:
+    def add_noise(self, clean: Coefficients, noise: Coefficients, step: Step) -> Coefficients:
         alpha_bar = self.alpha_bar[step][..., None, None]
         return jnp.sqrt(alpha_bar) * clean + jnp.sqrt(1 - alpha_bar) * noise
 
-    def noise_in(self, state: State, clean: State, step: Step) -> State:
+    def noise_in(self, state: Coefficients, clean: Coefficients, step: Step) -> Coefficients:
         alpha_bar = self.alpha_bar[step][..., None, None]
         return (state - jnp.sqrt(alpha_bar) * clean) / jnp.sqrt(1 - alpha_bar)
 
 
 def denoise(
-    predict_noise: Callable[[State, Step], State],
+    predict_noise: Callable[[Coefficients, Step], Coefficients],
     schedule: Schedule,
-    noise: Float[Array, "steps ... 2 coefficients"],
+    noise: Float[Array, "steps *#lead 2 coefficients"],
     free: Bool[Array, "batch agents 1 1 coefficients"],
-) -> State:
+) -> Coefficients:
     """The reverse process. What is not `free` is observed, and is put back at each step."""
 
-    def reverse_step(state: State, inputs: tuple[Step, Array]) -> tuple[State, None]:
+    def reverse_step(state: Coefficients, inputs: tuple[Step, Array]) -> tuple[Coefficients, None]:
         step, fresh = inputs
         alpha, alpha_bar = schedule.alpha[step], schedule.alpha_bar[step]
         removed = (1 - alpha) / jnp.sqrt(1 - alpha_bar) * predict_noise(state, step)
@@ -64,8 +75,8 @@ def denoise(
     return state
 
 
-class Chart(NamedTuple):
-    """Coordinates around each start: a path is `origin + unit * (scale * state) @ waves`."""
+class LocalBasis(NamedTuple):
+    """The basis around each start: a path is `origin + unit * (scale * state) @ waves`."""
 
     origin: SamplePaths
     unit: Float[Array, "batch agents 1 1 time"]  # 0 where observed.
@@ -76,34 +87,39 @@ class Chart(NamedTuple):
     @classmethod
     def around(
         cls, config: ModelConfig, proposal: Proposal, anchor: Anchor, origin: SamplePaths
-    ) -> "Chart":
+    ) -> "LocalBasis":
         waves = np.eye(config.window, dtype=np.float32)
-        unit, motion = lax.stop_gradient((proposal.radius, proposal.motion))
+        unit, motion_radius = lax.stop_gradient((proposal.radius, proposal.motion_radius))
         scale = jnp.ones((*unit.shape[:2], 1))
         if config.cosines:
             waves = basis.cosines(config.cosines, config.window)
             # An unseen agent's place is far less sure than its motion.
-            calm = motion.sum(-1) / jnp.maximum(unit.sum(-1), 1e-9)
-            scale = jnp.where(np.arange(len(waves)) > 0, calm[..., None], 1)
+            motion_share = motion_radius.sum(-1) / jnp.maximum(unit.sum(-1), 1e-9)
+            scale = jnp.where(np.arange(len(waves)) > 0, motion_share[..., None], 1)
         if config.from_noise:
-            origin, unit = jnp.broadcast_to(anchor.path[:, :, None], origin.shape), anchor.doubt
+            origin, unit = (
+                jnp.broadcast_to(anchor.path[:, :, None], origin.shape),
+                anchor.error_scale,
+            )
         free = anchor.hidden.astype(float) @ np.abs(waves).T > 0
         unit, scale, free = (each[:, :, None, None] for each in (unit, scale, free))
         return cls(origin, unit, scale, waves, free)
 
-    def to_paths(self, state: State) -> SamplePaths:
+    def to_paths(self, state: Coefficients) -> SamplePaths:
         return self.origin + self.unit * jnp.matmul(
             state * self.scale, self.waves, precision="highest"
         )
 
-    def to_state(self, paths: Paths, known: Bool[Array, "batch agents time"]) -> State:
+    def to_state(self, paths: Paths, known: PointFlags) -> Coefficients:
         """The state that best fits `paths` at the `known` frames, by Landweber iteration."""
         departure = jnp.clip(
-            (paths[:, :, None] - self.origin) / jnp.maximum(self.unit, 1e-9), -5, 5
+            (paths[:, :, None] - self.origin) / jnp.maximum(self.unit, 1e-9),
+            -_MOST_DEPARTURE,
+            _MOST_DEPARTURE,
         )
         inverse = self.waves.T / (self.waves**2).sum(1)
         fitted = jnp.zeros((*departure.shape[:-1], len(self.waves)))
-        for _ in range(4):
+        for _ in range(_FIT_ITERATIONS):
             fitted += (
                 jnp.where(known[:, :, None, None], departure - fitted @ self.waves, 0) @ inverse
             )
@@ -124,9 +140,8 @@ class Denoiser(nn.Module):
         self.from_step = nn.Dense(width, use_bias=False)
         self.attention = UnidirectionalAttention(config.heads, self.dtype)
         self.mlp = Mlp(width, width, self.dtype)
-        self.head = nn.Dense(
-            4 * (config.cosines or config.patch), kernel_init=nn.initializers.zeros
-        )
+        per_token = 2 * (config.cosines or config.patch)  # For each, a share to keep and a shift.
+        self.head = nn.Dense(2 * per_token, kernel_init=nn.initializers.zeros)
 
     def cache(
         self, proposal: Proposal, features: Float[Array, "batch agents samples features"]
@@ -137,23 +152,28 @@ class Denoiser(nn.Module):
             cache += self.from_tokens(normalise(proposal.tokens))[:, :, None]
         return cache
 
-    def __call__(self, state: State, step: Step, cache: Array) -> State:
+    def __call__(self, state: Coefficients, step: Step, cache: Array) -> Coefficients:
         """The clean state: a shrunken copy of the noisy one, plus a shift."""
         level = jnp.sqrt(1 - Schedule.of(self.config).alpha_bar[step])
-        when = jnp.stack([jnp.log(level) + 3.5, 10 * jnp.minimum(level, 0.2)], -1)
+        when = jnp.stack(
+            [jnp.log(level) - _TYPICAL_LOG_LEVEL, _LEVEL_GAIN * jnp.minimum(level, _HIGHEST_LEVEL)],
+            -1,
+        )
         hidden = (
-            cache + self.from_step(when)[..., None, :] + self.from_state(self._to_tokens(3 * state))
+            cache
+            + self.from_step(when)[..., None, :]
+            + self.from_state(self._to_tokens(_STATE_GAIN * state))
         )
         if not self.config.cosines:
             hidden += self.attention(normalise(hidden), jnp.ones(hidden.shape[-2], bool))
             hidden += self.mlp(normalise(hidden))
         keep, shift = map(self._to_state, jnp.split(self.head(nn.relu(hidden)), 2, -1))
-        return 1.1 * nn.sigmoid(keep) * state + level[..., None, None] * shift / 2
+        return _MOST_KEPT * nn.sigmoid(keep) * state + level[..., None, None] * shift / 2
 
-    def _to_tokens(self, state: State) -> Array:
+    def _to_tokens(self, state: Coefficients) -> Array:
         split = state.reshape(*state.shape[:-1], -1, self.config.cosines or self.config.patch)
         return split.swapaxes(-2, -3).reshape(*state.shape[:-2], split.shape[-2], -1)
 
-    def _to_state(self, tokens: Array) -> State:
+    def _to_state(self, tokens: Array) -> Coefficients:
         split = tokens.reshape(*tokens.shape[:-1], 2, -1).swapaxes(-2, -3)
         return split.reshape(*split.shape[:-2], -1)

@@ -5,18 +5,21 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from unimtd_jax.config import ModelConfig
-from unimtd_jax.model.anchor import Anchor, mean_where, token_features
-from unimtd_jax.model.attention import Mlp, UnidirectionalAttention, normalise
-from unimtd_jax.model.basis import root
+from unimtd_jax.model.arrays import TokenFlags, Tokens, mean_where, per_token
+from unimtd_jax.model.attention import UnidirectionalAttention
 from unimtd_jax.model.experts import GlobalExperts, Routing
+from unimtd_jax.model.extensions import nearness
+from unimtd_jax.model.extensions.anchor import Anchor
+from unimtd_jax.model.extensions.features import token_features
+from unimtd_jax.model.layers import Mlp, normalise
 from unimtd_jax.model.removal import Scorer, open_most_confident
 from unimtd_jax.scene import Scene
+from unimtd_jax.tracks import NO_TEAM
 
-Tokens = Float[Array, "batch agents tokens width"]
-TokenFlags = Bool[Array, "batch agents tokens"]
+_EMBEDDING_STD = 0.3
 
 
 class Context(NamedTuple):
@@ -25,7 +28,7 @@ class Context(NamedTuple):
     present: TokenFlags
     hidden_share: Float[Array, "batch agents"]
     team: Int[Array, "batch agents"]
-    distance: Float[Array, "batch tokens agents agents"]  # In spreads; 0 to an unseen agent.
+    distance: Float[Array, "batch tokens agents agents"]  # See `nearness.distances`.
 
 
 class Encoding(NamedTuple):
@@ -104,13 +107,14 @@ class Encoder(nn.Module):
 
     def _embed(self, scene: Scene, anchor: Anchor) -> Tokens:
         config = self.config
-        landmarks = not config.relative and not self.slots
-        features = token_features(anchor, scene, config, landmarks)
+        fourier = not config.relative and not self.slots
+        features = token_features(anchor, scene, config, fourier)
 
         def table(name: str, rows: int) -> Array:
-            return self.param(name, nn.initializers.normal(0.3), (rows, config.width))
+            init = nn.initializers.normal(_EMBEDDING_STD)
+            return jnp.asarray(self.param(name, init, (rows, config.width)))
 
-        who = nn.one_hot(scene.team, 4) @ table("team", 4)
+        who = nn.one_hot(scene.team, NO_TEAM + 1) @ table("team", NO_TEAM + 1)
         if self.slots:
             who += table("identity", self.slots)
         tokens = nn.Dense(config.width, name="embed")(features)
@@ -118,20 +122,10 @@ class Encoder(nn.Module):
         return tokens + Mlp(config.width, config.width, self.dtype, name="mix")(tokens)
 
 
-def per_token(frames: Array, patch: int) -> Array:
-    """Splits the last axis into `[tokens, patch]`."""
-    return frames.reshape(*frames.shape[:-1], -1, patch)
-
-
 def _context(scene: Scene, anchor: Anchor, patch: int) -> Context:
-    x, y = per_token(anchor.path, patch).mean(-1).transpose(2, 0, 3, 1)  # [batch, tokens, agents]
-    apart = root((x[..., None] - x[..., None, :]) ** 2 + (y[..., None] - y[..., None, :]) ** 2)
-    placed = ~anchor.unseen[:, None]
     return Context(
         present=per_token(anchor.present, patch).any(-1),
         hidden_share=mean_where(anchor.hidden, anchor.present, 2),
         team=scene.team,
-        distance=2
-        * jnp.where(placed[..., None, :], apart / anchor.spread[:, None, None, None], 0.5)
-        * placed[..., None],
+        distance=nearness.distances(anchor, patch),
     )

@@ -5,12 +5,17 @@ from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from unimtd_jax.config import ModelConfig
-from unimtd_jax.model.anchor import mean_where
+from unimtd_jax.model.arrays import mean_where
 from unimtd_jax.model.removal import TIE
+from unimtd_jax.tracks import NO_TEAM
+
+# Experts per agent without the adaptive router.
+_TOP_K = 2
 
 
 class Routing(NamedTuple):
@@ -61,24 +66,24 @@ class GlobalExperts(nn.Module):
     ) -> tuple[Float[Array, "batch agents width"], Routing]:
         """The factor on each agent's local features, which starts at 1."""
         config, (_, agents, width) = self.config, pooled.shape
-        meta = jnp.concatenate([hidden_share[..., None], nn.one_hot(team, 4)], -1)
+        meta = jnp.concatenate([hidden_share[..., None], nn.one_hot(team, NO_TEAM + 1)], -1)
         score = nn.softmax(nn.Dense(config.experts, name="router")(jnp.append(pooled, meta, -1)))
         adaptive = jnp.maximum(jnp.ceil(hidden_share * config.experts - TIE), 1).astype(int)
-        count = adaptive if config.adaptive_router else jnp.full_like(adaptive, 2)
+        count = adaptive if config.adaptive_router else jnp.full_like(adaptive, _TOP_K)
         routing = route(score, count, present, config.capacity)
 
         shape = (config.experts, width, config.expert_width)
         first = self.param("expert_in", nn.initializers.lecun_normal(batch_axis=0), shape)
         bias = self.param("expert_bias", nn.initializers.zeros, (shape[0], shape[2]))
         second = self.param("expert_out", nn.initializers.zeros, (shape[0], shape[2], width))
-        seat = jnp.where(routing.kept, jnp.cumsum(routing.kept, axis=1) - 1, -1)
-        dispatch = nn.one_hot(seat, math.ceil(config.capacity * agents))  # [b, agents, e, seats]
+        slot = jnp.where(routing.kept, jnp.cumsum(routing.kept, axis=1) - 1, -1)
+        dispatch = nn.one_hot(slot, math.ceil(config.capacity * agents))  # [b, agents, e, slots]
 
-        def product(formula: str, left: Array, right: Array) -> Array:
+        def product(formula: str, left: Array, right: Array | np.ndarray) -> Array:
             return jnp.einsum(formula, left.astype(self.dtype), right.astype(self.dtype))
 
-        seated = product("bnes,bnd->ebsd", dispatch, pooled)
-        hidden = nn.relu(product("ebsd,edh->ebsh", seated, first) + bias[:, None, None])
-        answers = product("ebsh,ehd->ebsd", hidden, second)
-        combined = product("bnes,ebsd->bnd", dispatch * routing.weight[..., None], answers)
+        inputs = product("bnes,bnd->ebsd", dispatch, pooled)
+        hidden = nn.relu(product("ebsd,edh->ebsh", inputs, first) + bias[:, None, None])
+        outputs = product("ebsh,ehd->ebsd", hidden, second)
+        combined = product("bnes,ebsd->bnd", dispatch * routing.weight[..., None], outputs)
         return 1 + combined.astype(float), routing

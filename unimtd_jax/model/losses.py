@@ -2,20 +2,29 @@
 
 from typing import Any
 
-import flax.linen as nn
+import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
 
 from unimtd_jax.config import LossConfig
 from unimtd_jax.model import cdiff
-from unimtd_jax.model.anchor import Anchor, Units, by_agent, mean_where
-from unimtd_jax.model.basis import length
-from unimtd_jax.model.decoder import Proposal, Starts
-from unimtd_jax.model.encoder import Encoding, per_token
-from unimtd_jax.model.gaps import Paths
-from unimtd_jax.model.unimtd import UniMTD
+from unimtd_jax.model.arrays import (
+    Paths,
+    PointFlags,
+    PointValues,
+    Scalar,
+    by_agent,
+    length,
+    mean_where,
+    per_token,
+)
+from unimtd_jax.model.encoder import Encoding
+from unimtd_jax.model.extensions import hypotheses
+from unimtd_jax.model.extensions.anchor import Anchor
+from unimtd_jax.model.unimtd import UniMTD, checked
+from unimtd_jax.model.units import Units
 from unimtd_jax.scene import Scene
 
 COVERAGE = 0.9
@@ -23,30 +32,49 @@ COVERAGE = 0.9
 _FEW_POINTS = 20.0
 # The radius, over the anchor's own error scale, below which a scene gains no more weight.
 _EASIEST = 0.05
-Terms = dict[str, Float[Array, ""]]
-PointWeights = Float[Array, "batch agents time"]
+# In mean steps: keeps the weight of a point beside an observation finite.
+_LEAST_ERROR_SCALE = 0.05
+# In mean steps: errors and radii below this are all alike to the radius's loss.
+_RESOLUTION = 1e-4
+_DENOISING_WEIGHT = 0.2
+
+Terms = dict[str, Scalar]
 
 
 def total_loss(
     model: UniMTD,
     truth: Scene,
-    visible: Bool[Array, "batch time agents"],
+    visible: Bool[ArrayLike, "batch time agents"],
     key: PRNGKeyArray,
     config: LossConfig,
-) -> tuple[Float[Array, ""], Terms]:
-    """Scores the points that `truth` has observed and `visible` hides."""
-    scene = truth.showing(visible)
+) -> tuple[Scalar, Terms]:
+    """Scores the points that `truth` has observed and `visible` hides.
+
+    Args:
+        model: The bound model, which `apply` passes.
+        truth: A batch of windows. Points that it lacks are never scored.
+        visible: The points that the model may see.
+        key: Draws the denoiser's step and noise.
+        config: The weights of the terms.
+
+    Returns:
+        The loss, and each of its terms by name, before its weight in `config`. `overflow`, the
+        share of choices that a full expert turned away, is there only to be logged.
+    """
+    truth = checked(truth, model)
+    chex.assert_equal_shape([truth.observed, visible])
+    scene = truth.showing(jnp.asarray(visible))
     units = model.units(scene)
     anchor, encoding = model.encode(scene, units)
     proposal = model.decoder(encoding.features[-1], encoding.context, anchor)
     target = units.to_paths(truth)
     known = by_agent(truth.observed & truth.present)
-    usable = anchor.seen.any((1, 2)) & (units.pace > 0)
+    usable = anchor.seen.any((1, 2)) & (units.mean_step > 0)
     scored = known & anchor.hidden & usable[:, None, None]
-    say = scored * (scored.sum((1, 2), keepdims=True) + _FEW_POINTS) ** -config.sparse
-    weight = say * importance(anchor, config) / jnp.maximum(say.sum(), 1e-9)
+    scene_weight = scored * (scored.sum((1, 2), keepdims=True) + _FEW_POINTS) ** -config.sparse
+    weight = scene_weight * importance(anchor, config) / jnp.maximum(scene_weight.sum(), 1e-9)
     if config.relative:  # Or the hardest scenes would rule, and smooth ones never be refined.
-        difficulty = mean_where(proposal.radius / (anchor.doubt + 1e-6), weight, (1, 2))
+        difficulty = mean_where(proposal.radius / (anchor.error_scale + 1e-6), weight, (1, 2))
         weight *= lax.stop_gradient(difficulty[:, None, None] + _EASIEST) ** -config.relative
 
     miss = proposal.estimate - target
@@ -57,15 +85,17 @@ def total_loss(
         "acceleration": (length(jnp.diff(miss, 2)) * three_known * weight[..., 1:-1]).sum(),
         "radius": mean_where(_pinball(lax.stop_gradient(error), proposal.radius), scored),
     }
-    start_terms, best_start = _start_terms(model, proposal, anchor, target, known, weight)
+    start_terms, best_start = hypotheses.winner_takes_all(
+        proposal, model.interchangeable(anchor), target, known, weight
+    )
     terms |= start_terms
     if model.config.cdiff:
-        chart, cache = model.prepare_diffusion(proposal, anchor, best_start)
-        corrected = chart.origin[:, :, 0]
+        local_basis, cache = model.prepare_diffusion(proposal, anchor, best_start)
+        corrected = local_basis.origin[:, :, 0]
         distance = (length(corrected - target) * weight).sum()
-        shortfall = _length_error(corrected, target, known, weight)
-        terms["correction"] = config.per_agent * distance + config.path_length * shortfall
-        terms["denoising"] = _denoising(model, chart, cache, target, scored, key)
+        length_error = hypotheses.length_error(corrected, target, known, weight)
+        terms["correction"] = config.per_agent * distance + config.path_length * length_error
+        terms["denoising"] = _denoising(model, local_basis, cache, target, scored, key)
     if config.alignment or encoding.predicted_distance:
         terms |= _twin_terms(model, truth, units, encoding, scored, config.twin_every)
     if encoding.routing:
@@ -77,75 +107,44 @@ def total_loss(
     return loss, terms
 
 
-def importance(anchor: Anchor, config: LossConfig) -> PointWeights:
+def importance(anchor: Anchor, config: LossConfig) -> PointValues:
     """Halfway between plain distance, where long gaps drown short ones, and relative error."""
-    return jnp.where(anchor.unseen, config.unseen, 1)[..., None] * (anchor.doubt + 0.05) ** -0.5
+    return (
+        jnp.where(anchor.unseen, config.unseen, 1)[..., None]
+        * (anchor.error_scale + _LEAST_ERROR_SCALE) ** -0.5
+    )
 
 
 def _pinball(error: Array, radius: Array) -> Array:
     """Least where `radius` is the error's 90th percentile, at any scale."""
-    excess = jnp.log(error + 1e-4) - jnp.log(radius + 1e-4)
+    excess = jnp.log(error + _RESOLUTION) - jnp.log(radius + _RESOLUTION)
     return jnp.maximum(COVERAGE * excess, (COVERAGE - 1) * excess)
 
 
-def _length_error(path: Paths, target: Paths, known: Array, weight: PointWeights) -> Array:
-    """Distance alone prefers paths that are shorter than real ones."""
-    extra = (length(jnp.diff(path)) - length(jnp.diff(target))) * (known[..., 1:] & known[..., :-1])
-    return (jnp.abs(extra.sum(-1)) * weight.sum(-1)).sum() / 4
-
-
-def _start_terms(
-    model: UniMTD,
-    proposal: Proposal,
-    anchor: Anchor,
-    target: Paths,
-    known: Array,
-    weight: PointWeights,
-) -> tuple[Terms, Starts]:
-    """Winner takes all, per agent and per scene. Also returns each agent's winning start."""
-    if model.config.hypotheses == 1:
-        return {}, proposal.starts
-
-    def cost(paths: Array) -> Float[Array, "batch agents starts"]:
-        return jnp.einsum("bnkt,bnt->bnk", length(paths - target[:, :, None]), weight)
-
-    # Interchangeable agents draw their starts apart, so they have no share in a scene's start.
-    in_scene = ~model.interchangeable(anchor)
-    # Only winners have a gradient, so only they are worked out again for the backward pass.
-    costs = cost(proposal.paths(lax.stop_gradient(proposal.starts)))
-    winner = costs.argmin(-1)
-    scene_winner = jnp.einsum("bnk,bn->bk", costs, in_scene.astype(float)).argmin(-1)
-    winners = proposal.pick(jnp.stack(jnp.broadcast_arrays(winner, scene_winner[:, None]), -1))
-    paths = proposal.paths(winners)
-    own_cost, scene_cost = jnp.unstack(cost(paths), axis=-1)
-    surprise = -(nn.one_hot(winner, costs.shape[-1]) * nn.log_softmax(proposal.logits)).sum(-1)
-    terms = {
-        "per_agent": own_cost.sum(),
-        "per_scene": (scene_cost * in_scene).sum(),
-        "path_length": _length_error(paths[:, :, 0], target, known, weight),
-        "start_weights": 0.1 * mean_where(surprise, weight.sum(-1)),
-    }
-    return terms, winners[:, :, :1]
-
-
 def _denoising(
-    model: UniMTD, chart: cdiff.Chart, cache: Array, target: Paths, scored: Array, key: PRNGKeyArray
+    model: UniMTD,
+    local_basis: cdiff.LocalBasis,
+    cache: Array,
+    target: Paths,
+    scored: PointFlags,
+    key: PRNGKeyArray,
 ) -> Array:
     """The error of the predicted noise, at a random step, around each agent's winning start."""
     config = model.config
     schedule = cdiff.Schedule.of(config)
-    clean, free = lax.stop_gradient(chart.to_state(target, scored)), chart.free
+    clean, free = lax.stop_gradient(local_basis.to_state(target, scored)), local_basis.free
     step_key, noise_key = jax.random.split(key)
     step = jax.random.randint(step_key, clean.shape[:3], 0, config.cdiff_steps)
     noise = jax.random.normal(noise_key, clean.shape)
     state = schedule.add_noise(clean, noise, step) * free
     found = schedule.noise_in(state, model.denoiser(state, step, cache), step)
     counted = free * scored.any(-1)[..., None, None, None]
-    return 0.2 * mean_where(jnp.sqrt((found - noise) ** 2 + 1) - 1, counted)
+    pseudo_huber = jnp.sqrt((found - noise) ** 2 + 1) - 1
+    return _DENOISING_WEIGHT * mean_where(pseudo_huber, counted)
 
 
 def _twin_terms(
-    model: UniMTD, truth: Scene, units: Units, encoding: Encoding, scored: Array, every: int
+    model: UniMTD, truth: Scene, units: Units, encoding: Encoding, scored: PointFlags, every: int
 ) -> Terms:
     """Aligns hidden tokens with those of the whole scene, and teaches the scorer their distance."""
 

@@ -7,6 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 # Scores this close are a tie. Equal tokens differ by rounding, which depends on the agents' order.
 TIE = 1e-5
+_MOST_UNROLLED = 10
 
 
 class Scorer(nn.Module):
@@ -24,7 +25,9 @@ class Scorer(nn.Module):
         features = nn.Dense(self.width)(lax.stop_gradient(tokens)) + which_block[block]
         for _ in range(self.layers):
             # Within a loop, devices would exchange this layer's gradient once for every token.
-            lstm = nn.RNN(nn.OptimizedLSTMCell(self.width), unroll=min(tokens.shape[2], 10))
+            lstm = nn.RNN(
+                nn.OptimizedLSTMCell(self.width), unroll=min(tokens.shape[2], _MOST_UNROLLED)
+            )
             features = lstm(features)
         return nn.Dense(1)(features)[..., 0]
 

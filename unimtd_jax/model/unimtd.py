@@ -2,21 +2,25 @@
 
 from typing import NamedTuple
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from unimtd_jax.config import Court, ModelConfig
 from unimtd_jax.model import cdiff
-from unimtd_jax.model.anchor import Anchor, Units, by_agent, make_anchor
-from unimtd_jax.model.correction import Corrector, SamplePaths
-from unimtd_jax.model.decoder import Decoder, Proposal, Starts
+from unimtd_jax.model.arrays import Paths, SamplePaths, by_agent
+from unimtd_jax.model.decoder import Decoder
 from unimtd_jax.model.encoder import Encoder, Encoding
-from unimtd_jax.model.formation import STATS_PER_AGENT, Formation
+from unimtd_jax.model.extensions import hypotheses
+from unimtd_jax.model.extensions.anchor import Anchor, make_anchor
+from unimtd_jax.model.extensions.corrector import Corrector
+from unimtd_jax.model.extensions.formation import STATS_PER_AGENT, Formation
+from unimtd_jax.model.proposal import Proposal, Starts
+from unimtd_jax.model.units import Units
 from unimtd_jax.scene import Scene
 
 
@@ -24,13 +28,19 @@ class Prediction(NamedTuple):
     """Observed points are as given. Absent ones mean nothing."""
 
     xy: Float[Array, "batch time agents 2"]
-    radius: Float[Array, "batch time agents"]
+    radius: Float[Array, "batch time agents"]  # Holds the truth nine times in ten; 0 if observed.
     samples: Float[Array, "batch samples time agents 2"]
-    weight: Float[Array, "batch samples agents"]
+    weight: Float[Array, "batch samples agents"]  # Sums to 1 over the samples.
 
 
 class UniMTD(nn.Module):
-    """With a `court`, positions are measured from its origin. Without, from anywhere near."""
+    """The model on one window, as a pure Flax module.
+
+    Attributes:
+        config: Its sizes and parts.
+        court: With one, positions are measured from its origin. Without, from anywhere near.
+        dtype: What the layers compute in. Weights and positions are always float32.
+    """
 
     config: ModelConfig
     court: Court | None = None
@@ -60,15 +70,24 @@ class UniMTD(nn.Module):
         scene: Scene,
         key: PRNGKeyArray,
         samples: int = 0,
-        quantile: Float[Array, "batch agents samples"] | None = None,
+        quantile: Float[ArrayLike, "batch agents samples"] | None = None,
         refine: bool = True,
     ) -> Prediction:
         """Completes `scene`. Every scene of the batch uses the same noise.
 
-        Samples take the likeliest starts, and carry their weights. With `quantile`, in [0, 1), they
-        take the start at that point of the cumulative weight instead, and are equally likely.
-        `refine=False` returns the starts without CDiff.
+        Args:
+            scene: A batch of windows of `config.window` frames.
+            key: Draws the samples' noise. The estimate and its radius do not depend on it.
+            samples: How many completions to draw. They take the likeliest starts, and carry their
+                weights.
+            quantile: In [0, 1). With it, each sample takes the start at that point of the
+                cumulative weight instead, and all are equally likely.
+            refine: False returns the starts without CDiff.
+
+        Returns:
+            The estimate, its 90% radius, the samples and their weights, in the scene's unit.
         """
+        scene = checked(scene, self)
         units = self.units(scene)
         anchor, encoding = self.encode(scene, units)
         proposal = self.decoder(encoding.features[-1], encoding.context, anchor)
@@ -76,26 +95,33 @@ class UniMTD(nn.Module):
         scale = jnp.where(anchor.unseen, if_unseen, if_seen)
         proposal = proposal._replace(radius=proposal.radius * scale[..., None])
 
-        def finish(paths: Array) -> Array:
+        def finish(paths: Paths) -> Float[Array, "batch time agents 2"]:
             return jnp.where(
                 (scene.observed & scene.present)[..., None], scene.xy, units.to_xy(paths)
             )
 
         choice_key, noise_key = jax.random.split(key)
-        index, weight = self._choose_starts(proposal.logits, anchor, choice_key, samples, quantile)
-        if samples and refine and self.config.cdiff:
-            paths = self._refine(proposal, anchor, proposal.pick(index), noise_key)
+        batch, agents = scene.team.shape
+        if quantile is None:
+            keys, alike = _key_per_agent(choice_key, agents), self.interchangeable(anchor)
+            index, weight = hypotheses.likeliest(proposal.logits, alike, keys, samples)
         else:
-            paths = proposal.paths(proposal.pick(index))
+            chex.assert_shape(quantile, (batch, agents, samples))
+            index, weight = hypotheses.at_quantiles(proposal.logits, jnp.asarray(quantile))
+        starts = hypotheses.pick(proposal, index)
+        if samples and refine and self.config.cdiff:
+            paths = self._refine(proposal, anchor, starts, noise_key)
+        else:
+            paths = hypotheses.to_paths(proposal, starts)
         return Prediction(
             xy=finish(proposal.estimate),
-            radius=by_agent(proposal.radius * units.pace[:, None, None]),
+            radius=by_agent(proposal.radius * units.mean_step[:, None, None]),
             samples=jax.vmap(finish, 2, 1)(paths),
             weight=by_agent(weight),
         )
 
     def units(self, scene: Scene) -> Units:
-        return Units.of(scene, self.court, self.config.symmetric)
+        return Units.of(checked(scene, self), self.court, self.config.symmetric)
 
     def anchor(self, scene: Scene, units: Units) -> Anchor:
         formation = None
@@ -104,6 +130,16 @@ class UniMTD(nn.Module):
         return make_anchor(scene, units, self.config, formation)
 
     def encode(self, scene: Scene, units: Units | None = None) -> tuple[Anchor, Encoding]:
+        """Runs the encoder alone.
+
+        Args:
+            scene: A batch of windows of `config.window` frames.
+            units: By default the court's, or those of the scene's observed points.
+
+        Returns:
+            The anchor, and each block's features, open tokens and routing.
+        """
+        scene = checked(scene, self)
         anchor = self.anchor(scene, self.units(scene) if units is None else units)
         return anchor, self.encoder(scene, anchor)
 
@@ -113,51 +149,46 @@ class UniMTD(nn.Module):
 
     def prepare_diffusion(
         self, proposal: Proposal, anchor: Anchor, starts: Starts
-    ) -> tuple[cdiff.Chart, Array]:
-        """CDiff's coordinates around `starts`, and its cache."""
+    ) -> tuple[cdiff.LocalBasis, Array]:
+        """CDiff's basis around `starts`, and its cache."""
         paths, features = self.corrector(proposal, anchor, lax.stop_gradient(starts))
-        chart = cdiff.Chart.around(self.config, proposal, anchor, paths)
-        return chart, self.denoiser.cache(proposal, features)
+        local_basis = cdiff.LocalBasis.around(self.config, proposal, anchor, paths)
+        return local_basis, self.denoiser.cache(proposal, features)
 
     def _refine(
         self, proposal: Proposal, anchor: Anchor, starts: Starts, key: PRNGKeyArray
     ) -> SamplePaths:
         config, schedule = self.config, cdiff.Schedule.of(self.config)
-        chart, cache = self.prepare_diffusion(proposal, anchor, starts)
+        local_basis, cache = self.prepare_diffusion(proposal, anchor, starts)
         _, agents, samples, *_ = starts.shape
-        shape = (config.cdiff_steps, samples, 2, len(chart.waves))
+        shape = (config.cdiff_steps, samples, 2, len(local_basis.waves))
         noise = jax.vmap(lambda key: jax.random.normal(key, shape), out_axes=1)(
             _key_per_agent(key, agents)
         )
         if self.is_initializing():  # Weights cannot be made inside a scan.
-            self.denoiser(noise[0] * chart.free, jnp.array(0), cache)
+            self.denoiser(noise[0] * local_basis.free, jnp.array(0), cache)
         denoiser, weights = self.denoiser.unbind()
 
-        def predict_noise(state: cdiff.State, step: cdiff.Step) -> cdiff.State:
+        def predict_noise(state: cdiff.Coefficients, step: cdiff.Step) -> cdiff.Coefficients:
             clean = jnp.asarray(denoiser.apply(weights, state, step, cache))
             return schedule.noise_in(state, clean, step)
 
-        return chart.to_paths(cdiff.denoise(predict_noise, schedule, noise, chart.free))
-
-    def _choose_starts(
-        self, logits: Array, anchor: Anchor, key: PRNGKeyArray, samples: int, quantile: Array | None
-    ) -> tuple[Int[Array, "batch agents samples"], Float[Array, "batch agents samples"]]:
-        _, agents, count = logits.shape
-        chance = nn.softmax(logits)
-        if quantile is not None:
-            index = (jnp.cumsum(chance, -1)[:, :, None, :-1] <= quantile[..., None]).sum(-1)
-            return index, jnp.ones_like(quantile) / max(samples, 1)
-        # Starts of one index were trained to fit together, so they stay in order if all are used.
-        rank = logits if samples < count else -jnp.arange(count, dtype=float)
-        # Noise sends interchangeable agents to different places within one sample.
-        noise = jax.vmap(lambda key: jax.random.gumbel(key, (count,)))(_key_per_agent(key, agents))
-        rank = jnp.where(self.interchangeable(anchor)[..., None], logits + noise, rank)
-        turn = np.arange(samples) % count
-        index = jnp.argsort(-rank, axis=-1)[..., turn]
-        weight = jnp.take_along_axis(chance, index, -1) / np.bincount(turn)[turn]
-        return index, weight / weight.sum(-1, keepdims=True)
+        return local_basis.to_paths(cdiff.denoise(predict_noise, schedule, noise, local_basis.free))
 
 
-def _key_per_agent(key: PRNGKeyArray, agents: int) -> PRNGKeyArray:
+def checked(scene: Scene, model: UniMTD) -> Scene:
+    """`scene` as JAX arrays, once its shapes and types are those that `model` takes."""
+    scene = jax.tree.map(jnp.asarray, scene)
+    chex.assert_shape(scene.xy, (None, model.config.window, model.slots or None, 2))
+    batch, frames, agents, _ = scene.xy.shape
+    chex.assert_shape([scene.observed, scene.present], (batch, frames, agents))
+    chex.assert_shape([scene.team, scene.fps], [(batch, agents), (batch,)])
+    chex.assert_type(
+        [scene.xy, scene.observed, scene.present, scene.team], [float, bool, bool, int]
+    )
+    return scene
+
+
+def _key_per_agent(key: PRNGKeyArray, agents: int) -> Array:
     """Keys that do not depend on how many agents pad the scene."""
     return jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(agents))

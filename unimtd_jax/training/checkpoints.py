@@ -13,7 +13,7 @@ from typing import Any
 import jax
 
 from unimtd_jax.errors import InputError
-from unimtd_jax.training.step import State
+from unimtd_jax.training.step import TrainState
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", ".*SingleDeviceSharding.*")
@@ -32,7 +32,7 @@ class Checkpoints:
         )
         self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
 
-    def save(self, state: State) -> None:
+    def save(self, state: TrainState) -> None:
         step = int(state.step)
         try:
             with _to_the_end():
@@ -47,7 +47,7 @@ class Checkpoints:
                 f"checkpoints are untouched. ({_first_line(error)})"
             ) from error
 
-    def restore(self, abstract: State, shardings: State) -> State | None:
+    def restore(self, abstract: TrainState, shardings: TrainState) -> TrainState | None:
         """The last whole checkpoint, or None if there never was one."""
         target = jax.tree.map(
             lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
@@ -107,7 +107,7 @@ def _to_the_end() -> Iterator[None]:
         asyncio.set_event_loop_policy(policy)
 
 
-def _by_path(state: State) -> dict[str, Any]:
+def _by_path(state: TrainState) -> dict[str, Any]:
     return {
         jax.tree_util.keystr(path, simple=True, separator="."): leaf
         for path, leaf in jax.tree.leaves_with_path(state)

@@ -11,9 +11,9 @@ import numpy as np
 
 from unimtd_jax.config import Config, Court
 from unimtd_jax.data.corpus import Corpus
-from unimtd_jax.data.footage import Clip, cut_clips
+from unimtd_jax.data.dataset import Clip, cut_clips
 from unimtd_jax.errors import InputError
-from unimtd_jax.model.formation import Formation
+from unimtd_jax.model.extensions.formation import Formation
 
 _FORMATION_SCENES = 20_000
 

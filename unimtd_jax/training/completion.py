@@ -12,10 +12,10 @@ from unimtd_jax import mesh as meshes
 from unimtd_jax.config import FAMILIES, Config
 from unimtd_jax.data.augment import augment
 from unimtd_jax.data.corpus import Corpus
-from unimtd_jax.data.footage import Footage, cut_scene, make_footage
+from unimtd_jax.data.dataset import DeviceDataset, cut_scene, make_datasets
 from unimtd_jax.data.masks import draw_masks, with_horizons
 from unimtd_jax.errors import InputError
-from unimtd_jax.model.anchor import by_agent
+from unimtd_jax.model.arrays import by_agent
 from unimtd_jax.model.losses import COVERAGE, importance, total_loss
 from unimtd_jax.model.unimtd import UniMTD
 from unimtd_jax.scene import Scene
@@ -54,8 +54,10 @@ class CompletionTask:
         self._init, self._mesh = init, meshes.make_mesh(config.mesh)
 
         training, validation = split_sources(config, sources, court)
-        self.parts: Sequence[Footage] = make_footage(training, config.scenes.device_megabytes)
-        self._validation = make_footage(validation, config.scenes.device_megabytes)[0]
+        self.parts: Sequence[DeviceDataset] = make_datasets(
+            training, config.scenes.device_megabytes
+        )
+        self._validation = make_datasets(validation, config.scenes.device_megabytes)[0]
         self._slots = max(len(corpus.team) for corpus in corpora)
         self.fingerprint = fingerprint(training)
         self._measured: Variables = {"radius_scale": np.ones(2, np.float32)}
@@ -74,10 +76,10 @@ class CompletionTask:
         )
         return initial_params(self.model.init(key, blank, key, samples=1)["params"], self._init)
 
-    def draw(self, key: PRNGKeyArray, part: Footage) -> Batch:
+    def draw(self, key: PRNGKeyArray, part: DeviceDataset) -> Batch:
         return self._draw(key, part, training=True)[0]
 
-    def _draw(self, key: PRNGKeyArray, part: Footage, training: bool) -> tuple[Batch, Array]:
+    def _draw(self, key: PRNGKeyArray, part: DeviceDataset, training: bool) -> tuple[Batch, Array]:
         config, court = self.card.config, self.card.court
         scenes = config.scenes
         if not training and court:
@@ -114,7 +116,7 @@ class CompletionTask:
         scored = found["scored"]
         if not scored.any():
             raise InputError("The validation clips hold too few positions to hide any.")
-        # A model of any unit is scored in paces, and long gaps are damped as in its loss.
+        # A model of any unit is scored in mean steps, and long gaps are damped as in its loss.
         weight = scored * (1 if self.card.court else found["importance"])
         points, errors, anchor_errors = (
             np.bincount(found["family"], (each * weight).sum((1, 2), float))
@@ -139,7 +141,7 @@ class CompletionTask:
             {"params": whole, "measured": self._measured | {"radius_scale": scale}}
         )
 
-    def _score(self, params: Params, part: Footage, index: Array) -> dict[str, Array]:
+    def _score(self, params: Params, part: DeviceDataset, index: Array) -> dict[str, Array]:
         key = jax.random.fold_in(jax.random.key(0), index)
         (truth, visible), family = jax.lax.with_sharding_constraint(
             self._draw(key, part, training=False), meshes.by_scene(self._mesh)
@@ -150,9 +152,9 @@ class CompletionTask:
         )
         prediction, units = model(scene, key), model.units(scene)
         anchor = model.anchor(scene, units)
-        unit = 1 if self.card.court else jnp.maximum(units.pace, 1e-30)[:, None, None]
+        unit = 1 if self.card.court else jnp.maximum(units.mean_step, 1e-30)[:, None, None]
         error = jnp.linalg.norm(prediction.xy - truth.xy, axis=-1)
-        usable = scene.observed.any((1, 2)) & (units.pace > 0)
+        usable = scene.observed.any((1, 2)) & (units.mean_step > 0)
         return {
             "scored": truth.observed & ~visible & usable[:, None, None],
             "family": family,

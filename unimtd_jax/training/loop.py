@@ -17,14 +17,14 @@ from tqdm import tqdm
 from unimtd_jax import mesh as meshes
 from unimtd_jax.errors import InputError
 from unimtd_jax.training.checkpoints import Checkpoints
-from unimtd_jax.training.step import State, Stepper
+from unimtd_jax.training.step import Stepper, TrainState
 from unimtd_jax.training.task import Task
 from unimtd_jax.training.workdir import Workdir
 
 STEPS_PER_PART = 50
 
 
-def train(task: Task, folder: Path, stop_at: int | None = None) -> State:
+def train(task: Task, folder: Path, stop_at: int | None = None) -> TrainState:
     """Trains to the config's last step, or to `stop_at` or a signal, from the last checkpoint."""
     config, workdir = task.card.config, Workdir(folder)
     mesh = meshes.make_mesh(config.mesh)

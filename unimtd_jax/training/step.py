@@ -13,7 +13,7 @@ from unimtd_jax.config import Config
 from unimtd_jax.training.task import Metrics, Params, Task
 
 
-class State(NamedTuple):
+class TrainState(NamedTuple):
     step: Int[Array, ""]
     seed: Int[Array, ""]  # In the state, so that all seeds share one compiled program.
     params: Params
@@ -65,15 +65,15 @@ class Stepper:
             donate_argnums=0,
         )
 
-    def first_state(self) -> State:
+    def first_state(self) -> TrainState:
         # This runs once, and takes far longer to optimise than to run.
         hasty = {"xla_backend_optimization_level": 0}
         program = jax.jit(self._first_state, out_shardings=self.shardings, compiler_options=hasty)
         return program(self._config.seed)
 
-    def _first_state(self, seed: int) -> State:
+    def _first_state(self, seed: int) -> TrainState:
         params = self._task.init(jax.random.key(seed))
-        return State(
+        return TrainState(
             jnp.array(0, jnp.int32),
             jnp.array(seed, jnp.int32),
             params,
@@ -81,18 +81,20 @@ class Stepper:
             self._optimiser.init(params),
         )
 
-    def _advance(self, state: State, part: Any, count: Int[Array, ""]) -> tuple[State, Metrics]:
+    def _advance(
+        self, state: TrainState, part: Any, count: Int[Array, ""]
+    ) -> tuple[TrainState, Metrics]:
         """Takes `count` steps without returning to Python, and averages their metrics."""
         step = jax.jit(self._step)  # Traced once, for the metrics' names and for the loop.
 
-        def accumulate(_: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
+        def accumulate(_: Array, carry: tuple[TrainState, Metrics]) -> tuple[TrainState, Metrics]:
             state, metrics = step(carry[0], part)
             return state, optax.tree.add_scale(carry[1], 1 / count, metrics)
 
         zeros = optax.tree.zeros_like(step.eval_shape(state, part)[1])
         return jax.lax.fori_loop(0, count, accumulate, (state, zeros))
 
-    def _step(self, state: State, part: Any) -> tuple[State, Metrics]:
+    def _step(self, state: TrainState, part: Any) -> tuple[TrainState, Metrics]:
         config, task = self._config, self._task
 
         @jax.jit
@@ -123,4 +125,4 @@ class Stepper:
         decay = jnp.minimum(config.averaging, (1 + state.step) / (20 + state.step))
         average = optax.incremental_update(params, state.average, 1 - decay)
         metrics |= {"gradient_norm": optax.tree.norm(grads), "weight_norm": optax.tree.norm(params)}
-        return State(state.step + 1, state.seed, params, average, optimiser), metrics
+        return TrainState(state.step + 1, state.seed, params, average, optimiser), metrics

@@ -11,19 +11,23 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from unimtd_jax.model.gaps import Paths
+from unimtd_jax.model.arrays import Paths
 
 # Noise assumed on what is seen, as a share of the positions' standard deviation.
 _RIDGE = 0.25
 STATS_PER_AGENT = 4
 _SOLVER_STEPS = 64
+# Scales a trend so that it counts beside a position.
+_TREND_SCALE = 0.2
 
 Stats = Float[Array, "batch stats"]
 
 
 def _ramp(frames: int) -> np.ndarray:
-    """A constant and a trend, `[2, time]`; the trend's scale makes it count beside positions."""
-    return np.stack([np.ones(frames), np.linspace(-0.2, 0.2, frames)]).astype(np.float32)
+    """A constant and a trend, `[2, time]`."""
+    return np.stack([np.ones(frames), np.linspace(-_TREND_SCALE, _TREND_SCALE, frames)]).astype(
+        np.float32
+    )
 
 
 class Formation(NamedTuple):
@@ -42,15 +46,15 @@ class Formation(NamedTuple):
         known = jnp.repeat(seen, STATS_PER_AGENT, axis=1)
         noise = _RIDGE**2 * jnp.diag(self.covariance)[::2].mean()
 
-        def spread(pull: Stats) -> Stats:
-            return jnp.matmul(pull * known, self.covariance, precision="highest")
+        def times_covariance(dual: Stats) -> Stats:
+            return jnp.matmul(dual * known, self.covariance, precision="highest")
 
-        def among_known(pull: Stats) -> Stats:
-            return spread(pull) * known / noise + pull
+        def among_known(dual: Stats) -> Stats:
+            return times_covariance(dual) * known / noise + dual
 
-        surprise = jnp.where(known, _summarise(paths) - self.mean, 0)
-        pull = lax.custom_linear_solve(among_known, surprise, _solve, symmetric=True)
-        stats = self.mean + spread(pull) / noise
+        residual = jnp.where(known, _summarise(paths) - self.mean, 0)
+        dual = lax.custom_linear_solve(among_known, residual, _solve, symmetric=True)
+        stats = self.mean + times_covariance(dual) / noise
         ramp = _ramp(paths.shape[-1])
         return jnp.matmul(stats.reshape(*paths.shape[:-1], 2), ramp, precision="highest")
 
@@ -65,13 +69,13 @@ def _solve(times_matrix: Callable[[Stats], Stats], target: Stats) -> Stats:
     def dot(first: Stats, second: Stats) -> Float[Array, "batch 1"]:
         return (first * second).sum(-1, keepdims=True)
 
-    def improve(_: int, state: tuple[Stats, Stats, Stats]) -> tuple[Stats, Stats, Stats]:
-        found, left, direction = state
+    def improve(_: Array, state: tuple[Stats, Stats, Stats]) -> tuple[Stats, Stats, Stats]:
+        found, residual, direction = state
         effect = times_matrix(direction)
-        stride = dot(left, left) / (dot(direction, effect) + 1e-20)
-        still_left = left - stride * effect
-        kept = dot(still_left, still_left) / (dot(left, left) + 1e-20)
-        return found + stride * direction, still_left, still_left + kept * direction
+        step_size = dot(residual, residual) / (dot(direction, effect) + 1e-20)
+        next_residual = residual - step_size * effect
+        momentum = dot(next_residual, next_residual) / (dot(residual, residual) + 1e-20)
+        return found + step_size * direction, next_residual, next_residual + momentum * direction
 
     return lax.fori_loop(0, _SOLVER_STEPS, improve, (jnp.zeros_like(target), target, target))[0]
 

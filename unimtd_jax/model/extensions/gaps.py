@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Int
 
-Paths = Float[Array, "batch agents 2 time"]
+from unimtd_jax.model.arrays import Paths, PointFlags, PointValues
+
 Frames = Int[Array, "batch agents time"]
 
-# An extrapolated velocity is trusted for about this many frames.
+# An extrapolated velocity holds for about this many frames.
 _COASTING_FRAMES = 50
 
 
@@ -26,7 +27,7 @@ class Gaps(NamedTuple):
     following: Frames
 
     @classmethod
-    def of(cls, seen: Bool[Array, "batch agents time"]) -> "Gaps":
+    def of(cls, seen: PointFlags) -> "Gaps":
         frames = seen.shape[-1]
         time = jnp.arange(frames)
         last = lax.cummax(jnp.where(seen, time, -1), axis=2)
@@ -51,7 +52,7 @@ class Gaps(NamedTuple):
         return jnp.maximum(self.after - jnp.arange(self.after.shape[-1]), 0)
 
     @property
-    def depth(self) -> Float[Array, "batch agents time"]:
+    def depth(self) -> PointValues:
         """How far inside its gap a frame is: the variance of a Brownian bridge there."""
         since, until = self.since, self.until
         both = since * until / jnp.maximum(since + until, 1)
@@ -64,14 +65,14 @@ class Gaps(NamedTuple):
     def chord(self, paths: Paths) -> Paths:
         return _slope(paths, self.before, self.after)
 
-    def edge_velocities(self, paths: Paths, back: int) -> tuple[Paths, Paths]:
-        """Into and out of each frame's gap, measured over `back` observations."""
-        earlier, later = self._beyond(back)
+    def edge_velocities(self, paths: Paths, observations: int) -> tuple[Paths, Paths]:
+        """Into and out of each frame's gap, measured over that many `observations`."""
+        earlier, later = self._beyond(observations)
         return _slope(paths, earlier, self.before), _slope(paths, self.after, later)
 
-    def bends(self, paths: Paths, back: int) -> tuple[Paths, Paths]:
+    def bends(self, paths: Paths, observations: int) -> tuple[Paths, Paths]:
         """What the velocity at each end adds to `line`, in a cubic Hermite curve."""
-        earlier, later = self._beyond(back)
+        earlier, later = self._beyond(observations)
         since, until = self.since, self.until
         span = jnp.maximum(self.after - self.before, 1)
 
@@ -82,15 +83,15 @@ class Gaps(NamedTuple):
             return (jnp.where(far > 0, inside, open_ended) * (measured_over > 0))[:, :, None]
 
         chord = self.chord(paths)
-        into, out_of = self.edge_velocities(paths, back)
+        into, out_of = self.edge_velocities(paths, observations)
         return (
             (into - chord) * shape(since, until, self.before - earlier),
             (chord - out_of) * shape(until, since, later - self.after),
         )
 
-    def _beyond(self, back: int) -> tuple[Frames, Frames]:
+    def _beyond(self, observations: int) -> tuple[Frames, Frames]:
         earlier, later = self.before, self.after
-        for _ in range(back):
+        for _ in range(observations):
             earlier = jnp.take_along_axis(self.previous, earlier, axis=-1, mode="clip")
             later = jnp.take_along_axis(self.following, later, axis=-1, mode="clip")
         return earlier, later

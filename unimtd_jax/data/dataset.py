@@ -45,7 +45,7 @@ def cut_clips(corpus: Corpus, starts: np.ndarray, origin: np.ndarray, odds: floa
     ]
 
 
-class Footage(NamedTuple):
+class DeviceDataset(NamedTuple):
     """Clips flattened end to end, so that they may differ in length and in agents."""
 
     xy: Float[Array, "points 2"]
@@ -61,7 +61,7 @@ class Footage(NamedTuple):
     scene_frame: Int[Array, " scenes"]
 
 
-def make_footage(clips: Sequence[Clip], megabytes: float) -> list[Footage]:
+def make_datasets(clips: Sequence[Clip], megabytes: float) -> list[DeviceDataset]:
     """Host arrays, in as many parts of one shape as it takes for each to fit in `megabytes`."""
     size = sum(clip.present.size for clip in clips) * _BYTES_PER_POINT
     count = min(math.ceil(size / (megabytes * 2**20)), len(clips))
@@ -71,7 +71,7 @@ def make_footage(clips: Sequence[Clip], megabytes: float) -> list[Footage]:
         longest = max(map(len, arrays))
         return [a if len(a) == longest else a.take(range(longest), 0, mode="clip") for a in arrays]
 
-    return [Footage(*part) for part in zip(*map(pad_alike, *parts), strict=True)]
+    return [DeviceDataset(*part) for part in zip(*map(pad_alike, *parts), strict=True)]
 
 
 def _join(clips: Sequence[Clip]) -> tuple[np.ndarray, ...]:
@@ -99,7 +99,7 @@ def _join(clips: Sequence[Clip]) -> tuple[np.ndarray, ...]:
 
 def cut_scene(
     key: PRNGKeyArray,
-    footage: Footage,
+    dataset: DeviceDataset,
     config: SceneConfig,
     frames: int,
     slots: int,
@@ -112,14 +112,14 @@ def cut_scene(
     (clip_draw, scene_draw, kind, size), draws = jnp.split(
         jax.random.uniform(key, (4 + slots,)), [4]
     )
-    clip = (footage.cumulative_odds < clip_draw).sum()
+    clip = (dataset.cumulative_odds < clip_draw).sum()
     clip_frames, clip_slots, fps = (
-        footage.clip_frames[clip],
-        footage.clip_slots[clip],
-        footage.clip_fps[clip],
+        dataset.clip_frames[clip],
+        dataset.clip_slots[clip],
+        dataset.clip_fps[clip],
     )
-    scene = footage.clip_scene[clip] + (scene_draw * footage.clip_scenes[clip]).astype(int)
-    first, stride = footage.scene_frame[scene], _stride(kind, size, fps, clip_frames, config)
+    scene = dataset.clip_scene[clip] + (scene_draw * dataset.clip_scenes[clip]).astype(int)
+    first, stride = dataset.scene_frame[scene], _stride(kind, size, fps, clip_frames, config)
     # A long window moves back rather than hang over the clip's end.
     first = jnp.clip(clip_frames - jnp.ceil((frames - 1) * stride).astype(int) - 1, 0, first)
     offset = jnp.arange(frames) * stride
@@ -127,17 +127,17 @@ def cut_scene(
 
     def points(frame: Array, slot: Array) -> Array:  # [time, agents]
         row = jnp.minimum(frame, clip_frames - 1)[:, None] * clip_slots
-        return footage.clip_point[clip] + row + jnp.minimum(slot, clip_slots - 1)
+        return dataset.clip_point[clip] + row + jnp.minimum(slot, clip_slots - 1)
 
     slot = jnp.arange(slots)
     probed = points(early[:: max(frames // 7, 1)], slot)
-    probes = footage.track[probed]
+    probes = dataset.track[probed]
     stay = jnp.where(slot < clip_slots, probes.max(0), 0)
     if slots > config.agents:
         priority = draws
         if config.nearby:
             is_stay = (probes == stay)[..., None]
-            place = jnp.nanmean(jnp.where(is_stay, footage.xy[probed], jnp.nan), 0)
+            place = jnp.nanmean(jnp.where(is_stay, dataset.xy[probed], jnp.nan), 0)
             away = jnp.linalg.norm(place - place[jnp.argmax(draws + (stay > 0))], axis=-1)
             nearness = jnp.nan_to_num(1 - away / jnp.nanmax(away))
             keeps_neighbours = jax.random.bernoulli(jax.random.fold_in(key, 1), config.nearby)
@@ -145,11 +145,11 @@ def cut_scene(
         priority = priority.at[0].add(0.8 * favour_first) + 2 * (stay > 0)
         slot = jnp.sort(jnp.argsort(-priority)[: config.agents])
     before, after, stay = points(early, slot), points(late, slot), stay[slot]
-    present = (footage.track[before] == stay) & (footage.track[after] == stay) & (stay > 0)
+    present = (dataset.track[before] == stay) & (dataset.track[after] == stay) & (stay > 0)
     present &= (late < clip_frames)[:, None]
-    xy = footage.xy[before] + (offset % 1)[:, None, None] * (footage.xy[after] - footage.xy[before])
+    xy = dataset.xy[before] + (offset % 1)[:, None, None] * (dataset.xy[after] - dataset.xy[before])
     known = present & ~jnp.isnan(xy[..., 0])
-    team = footage.team[before[0]].astype(int)
+    team = dataset.team[before[0]].astype(int)
     return Scene(jnp.where(known[..., None], xy, 0), known, present, team, fps / stride)
 
 

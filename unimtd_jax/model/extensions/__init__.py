@@ -1,0 +1,1 @@
+"""What we added to the paper. docs/method.md gives the reason for each."""
