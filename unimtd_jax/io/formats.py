@@ -39,7 +39,8 @@ _SOCCERTRACK = (("teamid", "team"), ("playerid", "agent"), ("attributes", "axis"
 _SCORER, _BODY_PARTS = (("scorer", ""),), (("bodyparts", "keypoint"), ("coords", "axis"))
 _KITTI_LOCATION = ("location_x", "location_y", "location_z")
 KNOWN = (
-    Format("eth", widths=(4,), leading=("frame", "agent", "x", "y"), defaults=(("fps", 2.5),), no_id="-1"),
+    Format("eth", widths=(4,), leading=("frame", "agent", "x", "y"),
+           defaults=(("fps", 2.5),), no_id="-1"),
     Format("eth", widths=(8,), leading=("frame", "agent", "x", "height", "y", "vx", "vz", "vy"),
            defaults=(("fps", 2.5),), no_id="-1"),
     Format("mot", widths=(9, 10), leading=("frame", "agent", "left", "top", "width", "height"),

@@ -11,7 +11,7 @@ from unimtd_jax.tracks import count_within, ranges
 NOISE = 1e-3
 # Nearly all times of a regular track lie within a fifth of a step of its grid. The grid's phase is
 # itself estimated, hence the extra twentieth.
-_NEARLY_ALL, _ON_GRID = 0.9, 0.25
+_NEARLY_ALL, _ON_GRID = 0.95, 0.25
 # The phase is found for blocks of rows, so that a clock may drift, or restart after a pause.
 _BLOCK_ROWS, _PAUSE_STEPS = 50, 200
 # Any times fit a grid that is fine enough, so a share of the intervals must be one step.
@@ -59,11 +59,11 @@ def of_times(
     fitting, jitter = _fit(times, length, own)
     singles = np.bincount(track, np.abs(intervals / own[track] - 1) < 0.5, len(length))
     few = count < _ENOUGH_INTERVALS
-    regular = (
-        (fitting >= _NEARLY_ALL * length)
-        & (singles >= np.maximum(3, count * np.where(few | (own < 1.5 * resolution), _MOST, _SOME)))
-        & ~(few & ((jitter > NOISE) | (singles < count)))
-    )
+    fits = (fitting >= _NEARLY_ALL * length) & (singles >= 3)
+    regular = fits & np.where(few, (jitter <= NOISE) & (singles == count), singles >= _MOST * count)
+    # A grid that is mostly empty is believed only in a file whose other tracks have grids too.
+    sparse = fits & ~few & (own > 1.5 * resolution) & (singles >= _SOME * count)
+    regular |= sparse & (length[regular | sparse].sum() >= _MOST * length.sum())
     step = simplest(own * seconds, (2 * jitter + NOISE) / counted) / seconds
 
     settled = np.zeros(len(length), bool)
@@ -89,6 +89,7 @@ def simplest(seconds: np.ndarray, tolerance: np.ndarray | float) -> np.ndarray:
         np.maximum(np.round(seconds / 60), 1) * 60,
         np.round(seconds * scale * 10) / (scale * 10),
         1.001 / np.maximum(np.round(1.001 / seconds), 1),  # Video at 29.97 fps.
+        1 / np.maximum(np.round(1 / seconds, 2), 1),
         np.round(seconds * scale * 1000) / (scale * 1000),
     )
     near = [np.abs(each / seconds - 1) <= tolerance for each in candidates]

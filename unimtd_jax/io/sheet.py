@@ -47,7 +47,7 @@ _OTHER_KINDS = (
     (rb"PAR1", "a Parquet file. End its name with .parquet"),
     (rb"\x1f\x8b", "compressed with gzip. End its name with .gz"),
     (rb"PK\x03\x04", "a ZIP archive. End its name with .zip, or with .xlsx if it is a workbook"),
-    (rb"(?s)%PDF|\x89PNG|\xff\xd8\xff|....ftyp|RIFF", "a document, picture or video, with no tracks"),
+    (rb"(?s)%PDF|\x89PNG|\xff\xd8\xff|....ftyp|RIFF", "a document, picture or video"),
     (rb"(\xef\xbb\xbf)?\s*<[?!a-zA-Z][^,;\t\n]*[>\n]", "XML, and not a table. Convert it to CSV"),
     (rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', "JSON, and not a table. Convert it to CSV"),
 )  # fmt: skip
@@ -117,10 +117,10 @@ def _too_large() -> InputError:
 
 
 def _read_parquet(path: Path) -> Sheet:
-    import pyarrow.parquet
+    from pyarrow import parquet
 
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
+        with parquet.ParquetFile(path) as file:
             table = file.read()
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"it is not a whole Parquet file ({error}).") from error
