@@ -6,7 +6,9 @@ Figure 5 compares two runs of table 3, and trains them if they are not there.
 """
 
 import dataclasses
+import functools
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -36,22 +38,34 @@ def completions(model: Completer, benchmark: Benchmark, team: np.ndarray) -> Fig
     result, spline = model.complete(given, team=team, samples=20), complete_with("spline", given)
     figure = Figure(figsize=(13, 7.6), layout="constrained")
     for row, panels in enumerate(figure.subplots(3, 3)):
-        radius, samples = result.radius[row][:, shown], result.samples[row][:, :, shown]
-        full = plot.Picture(
-            result.xy[row][:, shown], radius, np.full(3, 3), samples, truth[row][:, shown]
-        )
+        picture = functools.partial(_picture, row, shown, truth, result.radius)
+        full = picture(result.xy, result.samples)
+        no_radius = {"radius": 0 * full.radius}
         pictures = {
-            "spline": dataclasses.replace(
-                full, xy=spline[row][:, shown], radius=1e-9 * radius, samples=samples[:0]
-            ),
-            "estimate and radius": dataclasses.replace(full, samples=samples[:0]),
-            "20 samples": dataclasses.replace(full, radius=1e-9 * radius),
+            "spline": dataclasses.replace(picture(spline), **no_radius),
+            "estimate and radius": picture(result.xy),
+            "20 samples": dataclasses.replace(full, **no_radius),
         }
         for axes, (name, picture) in zip(panels, pictures.items(), strict=True):
             plot.draw(axes, picture, "basketball")
             axes.set_title(f"{families[row]}: {name}")
     plot.legend(figure, full)
     return figure
+
+
+def _picture(
+    scene: int,
+    agents: list[int],
+    truth: np.ndarray,
+    radius: np.ndarray,
+    xy: np.ndarray,
+    samples: np.ndarray | None = None,
+) -> plot.Picture:
+    part = SimpleNamespace(xy=xy[scene][:, agents], radius=radius[scene][:, agents])
+    if samples is not None:
+        part.samples = samples[scene][:, :, agents]
+        part.weight = np.ones((len(part.samples), len(agents)))
+    return plot.Picture.of_completion(part, truth=truth[scene][:, agents], labels=False)
 
 
 def encoded(

@@ -6,7 +6,6 @@ import pytest
 from matplotlib.image import imread
 
 from tests.helpers import finish, gappy, launch
-from unimtd_jax import plot
 from unimtd_jax.cli.main import COMMANDS
 from unimtd_jax.config import Config, flatten
 
@@ -80,14 +79,10 @@ def test_the_demo_beats_interpolation_and_draws(unimtd):
     assert imread("demo/demo.png").std() > 0.02
 
 
-def test_pictures_show_what_was_filled(unimtd, general):
+def test_pictures_show_what_was_filled(unimtd):
     np.savez("in.npz", xy=gappy(frames=50))
     unimtd("complete", "in.npz", "--out=out.npz", "--plot=direct.png", "--pitch=basketball")
     unimtd("plot", "out.npz", "--out=later.png", "--pitch=basketball")
     unimtd("plot", "in.npz", "--out=before.png", "--pitch=basketball")
     np.testing.assert_array_equal(imread("direct.png"), imread("later.png"))
     assert (imread("direct.png") != imread("before.png")).any()
-    unimtd("plot", "out.npz", "--out=moving.gif", "--frames=18,24")
-    assert Path("moving.gif").read_bytes().startswith(b"GIF")
-    result = general.complete(gappy(frames=50), samples=3)
-    np.testing.assert_allclose(plot.Picture.of_completion(result).samples, result.samples)

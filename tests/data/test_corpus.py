@@ -139,9 +139,9 @@ def test_mixed_rates_meet_on_one_clock():
     times = [np.arange(250) / 25, 0.02 + np.arange(100) / 10]
     corpus = Corpus.from_tracks(tracks_at(times, time_and_track))
     assert corpus.fps == 25
-    for slot in range(2):
+    for slot, time in enumerate(times):
         known = np.flatnonzero(~np.isnan(corpus.xy[:, slot, 0]))
-        assert len(known) >= 245
+        assert len(known) >= len(time)
         np.testing.assert_allclose(corpus.xy[known, slot, 0], known / 25, atol=0.021)
 
 

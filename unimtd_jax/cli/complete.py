@@ -67,7 +67,7 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
         court = model.card.court
         implied = _PITCH_OF_UNIT.get(court.unit) if court else None
         lines = recording.pitch or pitch.resolve(None, recording.tracks.position, implied)
-        plot.save(plot.Picture.of(result), Path(values.plot), lines)
+        plot.save(plot.Picture.of(result, labels=recording.labels), Path(values.plot), lines)
 
 
 def _summary(recording: "Recording", result: "Result") -> str:

@@ -7,12 +7,16 @@ from matplotlib.patches import Ellipse
 
 from unimtd_jax.filter.gaussians import ELLIPSE_90
 
-Path = Float[np.ndarray, "time 2"]
+TrackXY = Float[np.ndarray, "time 2"]
 _SEEN, _MISSING = "#0072b2", "#c23b22"
 
 
 def draw_predictions(
-    axes: Axes, truth: Path, given: Path, mean: Path, covariance: Float[np.ndarray, "time 2 2"]
+    axes: Axes,
+    truth: TrackXY,
+    given: TrackXY,
+    mean: TrackXY,
+    covariance: Float[np.ndarray, "time 2 2"],
 ) -> None:
     """90% ellipses: red where `given` is NaN, and blue elsewhere."""
     missing = np.isnan(given[:, 0])
