@@ -28,7 +28,7 @@ _UNITS = (
     (1e-3, r"[_ (\[]ms(ec)?\b|milli", 1e11),
 )
 # A spreadsheet counts days from 1900. As seconds, its usual steps would mean kilohertz.
-_SPREADSHEET_DAYS, _SHORTEST_SECONDS = (20_000, 80_000), 5e-4
+_SPREADSHEET_DAYS, _SHORTEST_SECONDS, _DAY_DIGITS = (20_000, 80_000), 5e-4, 4
 
 
 class Clock(NamedTuple):
@@ -37,6 +37,7 @@ class Clock(NamedTuple):
     digits: int | None  # Decimals of a tick, if it has few.
     write: Callable[[np.ndarray, int | None], Any]  # Values for the column, from ticks and digits.
     seconds_per_tick: float = 1.0
+    is_time_of_day: bool = False
 
     def spell(self, ticks: np.ndarray, tolerance: float) -> Any:
         """With the column's own decimals, or as many more as keep within `tolerance`."""
@@ -56,6 +57,30 @@ class Clock(NamedTuple):
         """The spacing and phase of the whole multiples of `every` ticks."""
         spacing = Fraction(every).limit_denominator(10**12)
         return float(spacing), float(-self.origin % spacing)
+
+
+def on_dates(time: Clock, date: Clock) -> tuple[Clock, Clock]:
+    """Times of day and their dates, as two columns of one clock."""
+    since_midnight = (time.ticks + float(time.origin)) % _DAY
+    ticks = date.ticks + (
+        since_midnight if time.digits is None else since_midnight.round(time.digits)
+    )
+
+    def write_time(ticks: np.ndarray, digits: int | None) -> Any:
+        return time.write(ticks % _DAY - float(time.origin), digits)
+
+    def write_date(ticks: np.ndarray, digits: int | None) -> Any:
+        return date.write(ticks.round(6) // _DAY * _DAY, 0)
+
+    both = Clock(ticks, date.origin, time.digits, write_time)
+    return both, both._replace(write=write_date)
+
+
+def is_dates(clock: Clock) -> bool:
+    """Whether it holds whole days since 1970, and nothing else."""
+    return (
+        clock.origin > _DAY and clock.origin % _DAY == 0 and bool((clock.ticks % _DAY == 0).all())
+    )
 
 
 def read_clock(column: pd.Series, name: Any, decimal: str) -> Clock:
@@ -133,10 +158,9 @@ def _unit(clock: Clock, name: str) -> float:
             return seconds
     if _SPREADSHEET_DAYS[0] < clock.origin < _SPREADSHEET_DAYS[1]:
         steps = np.diff(np.unique(clock.ticks[np.isfinite(clock.ticks)]))
-        is_date = "date" in name.lower()
-        if is_date or (
-            clock.digits is None and len(steps) and np.median(steps) < _SHORTEST_SECONDS
-        ):
+        is_fine = clock.digits is None or clock.digits > _DAY_DIGITS
+        is_quick = len(steps) and np.median(steps) < _SHORTEST_SECONDS
+        if "date" in name.lower() or (is_fine and is_quick):
             return _DAY
     return 1.0
 
@@ -161,9 +185,8 @@ def _typed(values: pa.ChunkedArray) -> Clock:
         return pa.array(new, pa.duration(unit) if is_duration else pa.timestamp(unit, kind.tz))
 
     digits = _digits(ticks)
-    return Clock(
-        ticks if digits is None else np.round(ticks, digits), Fraction(origin), digits, write
-    )
+    ticks = ticks if digits is None else np.round(ticks, digits)
+    return Clock(ticks, Fraction(origin), digits, write, is_time_of_day=of_day)
 
 
 def _nanoseconds(seconds: np.ndarray) -> np.ndarray:
@@ -205,7 +228,7 @@ def _stopwatch(spelt: pd.Series) -> Clock:
             spell_one(tick, _MOST_DIGITS if digits is None else digits) for tick in ticks.tolist()
         ]
 
-    return Clock(np.round(ticks, digits), Fraction(0), digits, write)
+    return Clock(np.round(ticks, digits), Fraction(0), digits, write, is_time_of_day=has_hours)
 
 
 def _parse_dates(spelt: pd.Series, day_first: bool) -> tuple[str, pd.Series]:

@@ -18,6 +18,7 @@ ALIASES = {
     "time": ("time", "t", "timestamp", "seconds", "times", "timesec", "timems", "timestampms",
              "timeus", "timestampus", "timens", "timestampns", "datetime", "gameclock", "positiont",
              "basedatetime", "timeutc", "timestamputc", "datetimeutc"),
+    "date": ("date", "utcdate", "dateutc"),
     "agent": ("agent", "agentid", "trackid", "playerid", "objectid", "vehicleid", "personid",
               "nflid", "player", "track", "particle", "trackerid", "individuallocalidentifier",
               "mmsi", "id", "name", "individual", "individuals", "individualid", "animal",

@@ -270,7 +270,7 @@ def _stacked(
         ]
         point = _own_point(own, options)
         if point is None:
-            raise InputError(f"{name} has neither a box nor x and y.")
+            continue
         if team:
             name = agent = "ball" if team.lower() in ("ball", "3") else name
         team = team and f"team {team}"

@@ -8,12 +8,14 @@ from jaxtyping import Float
 from pyproj import Geod
 
 from unimtd_jax.errors import InputError
+from unimtd_jax.io.placeholders import spelt
 from unimtd_jax.tracks import Positions, Tracks
 
 _EARTH = Geod(ellps="WGS84")
 # The map stretches distances by 0.4% this many metres from its centre, and soon by much more.
 _FAR = 1e6
 _AIS_NO_LONGITUDE, _AIS_NO_LATITUDE = 181, 91
+_MOST = 0.9
 
 
 def blank_unavailable(degrees: Positions) -> None:
@@ -41,13 +43,11 @@ class Globe(NamedTuple):
         wrong = (np.abs(degrees) > (360, 90)).any(1)
         if wrong.any():
             longitude, latitude = degrees[wrong][0]
+            advice = f"--missing={spelt(degrees[wrong][0])} if it stands for a missing position"
+            if wrong.sum() > _MOST * np.isfinite(degrees).all(1).sum():
+                advice = "--degrees=false if the positions are not in degrees"
             raise InputError(
-                f"({longitude:g}, {latitude:g}) is not a longitude and latitude. Pass "
-                + (
-                    "--degrees=false, if the positions are not in degrees."
-                    if wrong.sum() > 0.9 * np.isfinite(degrees).all(1).sum()
-                    else f"--missing={longitude},{latitude} if it stands for a missing position."
-                )
+                f"({longitude:g}, {latitude:g}) is not a longitude and latitude. Pass {advice}."
             )
         first = tracks.nearest(~np.isnan(degrees).any(1))[1][tracks.start]
         own = np.where(first[:, None] >= 0, degrees[first], 0)

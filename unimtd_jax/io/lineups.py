@@ -10,6 +10,8 @@ SIDE = 11
 _KICK_OFF_MINUTES = {1: 0, 2: 45, 3: 90, 4: 105, 5: 120}
 # A provider may show a substitute for this long before the player that he replaces is gone.
 _OVERLAP_SECONDS = 10
+# A change at half time may be dated this long after the half's last frame.
+_WHISTLE_SECONDS = 60
 
 
 class Member(NamedTuple):
@@ -40,7 +42,7 @@ def on_pitch(
     team-mate who then disappears. Anyone else who is missing for the last `patience` seconds or
     more has left, as after a red card.
     """
-    frames, ever = len(listed), listed.any(0)
+    frames, ever = len(listed), listed.sum(0) > 0
     first = np.where(ever, listed.argmax(0), frames)
     end = np.where(ever, frames - listed[::-1].argmax(0), 0)
     clock = match_clock(period, seconds)
@@ -88,11 +90,11 @@ def _replaced(
 
 
 def _frames_at(time: float, period: np.ndarray, clock: np.ndarray) -> list[int]:
-    """The frames that a time may mean: 47:00 is in the first half's added time, or in the second."""
+    """The frames that a time may mean: 47:00 is in first-half added time, or in the second."""
     begun = [each for each in np.unique(period) if match_clock(each, 0) <= time]
     found = []
     for each in begun[-2:]:
         own = np.flatnonzero(period == each)
-        if each == begun[-1] or time <= clock[own[-1]] + _OVERLAP_SECONDS:
+        if each == begun[-1] or time <= clock[own[-1]] + _WHISTLE_SECONDS:
             found.append(int(own[0] + np.searchsorted(clock[own], time)))
     return found or [0]

@@ -44,7 +44,7 @@ def blank_unusable(position: np.ndarray, options: ReadOptions) -> np.ndarray:
         raise InputError(
             f"A coordinate is {position[huge][0]:g}, and the limit is {MAX_COORDINATE:g}. If it "
             "stands for a missing position, leave it empty"
-            + (f" or pass --missing={_spelt(place[:2])}." if can_name else ".")
+            + (f" or pass --missing={spelt(place[:2])}." if can_name else ".")
         )
     return position
 
@@ -107,13 +107,14 @@ def refuse_unnamed(tracks: Tracks, written: np.ndarray, options: ReadOptions) ->
 
 
 def _stand_in(place: np.ndarray, options: ReadOptions) -> InputError:
-    remedy = f"Pass --missing={_spelt(place)}" if options.missing is None else "Empty those cells"
+    remedy = f"Pass --missing={spelt(place)}" if options.missing is None else "Empty those cells"
     return InputError(
-        f"A track jumps to exactly ({_spelt(place).replace(',', ', ')}), which looks like a "
+        f"A track jumps to exactly ({spelt(place).replace(',', ', ')}), which looks like a "
         f"stand-in for a missing position. {remedy} if it is, or pass --keep_jumps if it is a real "
         "place."
     )
 
 
-def _spelt(place: np.ndarray) -> str:
+def spelt(place: np.ndarray) -> str:
+    """As `--missing` takes it."""
     return ",".join(repr(each).removesuffix(".0") for each in place.tolist())

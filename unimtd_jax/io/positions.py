@@ -1,7 +1,7 @@
 """The positions that a table gives: read from their columns, and one for each slot."""
 
 import contextlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -35,7 +35,8 @@ def read_point(layout: Layout, point: Point, decimal: str) -> Given:
         if (index := getattr(point, role)) is not None:
             with contextlib.suppress(*[InputError] * (not getattr(options, f"{role}_column"))):
                 return cells.flags(table[index], names[index])
-        point = point._replace(**{role: None})
+        unused: dict[str, Any] = {role: None}
+        point = point._replace(**unused)
         return np.full(len(table), -1, np.int8)
 
     if len(point.axes) == 3 and not options.z_column:
@@ -49,12 +50,7 @@ def read_point(layout: Layout, point: Point, decimal: str) -> Given:
     values = np.stack([numbers(index) for index in point.columns], 1)
     is_written = ~(np.isnan(values[:, 0]) & np.isnan(values[:, 1]))
     axes = values[:, : len(point.axes)]
-    is_gap = (
-        is_written & np.isnan(placeholders.blank_named(axes, options)).all(1)
-        if options.missing is not None
-        else np.zeros(len(values), bool)
-    )
-    placeholders.blank_unusable(axes, options)
+    is_named = is_written & np.isnan(placeholders.blank_unusable(axes, options)).all(1)
     values[np.isinf(values)] = np.nan
     if point.degrees:
         from unimtd_jax.io import globe
@@ -64,10 +60,10 @@ def read_point(layout: Layout, point: Point, decimal: str) -> Given:
     if point.confidence is not None and options.min_confidence is not None:
         doubted |= numbers(point.confidence) < options.min_confidence
     present = flags("present")
-    values[is_gap | doubted | (present == 0)] = np.nan
+    values[is_named | doubted | (present == 0)] = np.nan
     if len(point.axes) == 3 and _is_level(values):
         point = point._replace(axes=point.axes[:2], carried=point.axes[2:])
-    count = np.count_nonzero(doubted & is_written & (present != 0))
+    count = int((doubted & is_written & (present != 0)).sum())
     return Given(point, values, is_written | (present == 1), present, count)
 
 

@@ -62,7 +62,8 @@ class TableRecording(Recording):
         self._place_tracks(given)
         tracks, written = self._gather(given, who)
         del given, who
-        placeholders.refuse_unnamed(tracks, written, options)
+        if self._sample_column() is None:
+            placeholders.refuse_unnamed(tracks, written, options)
         self.globe: Globe | None = None
         if degrees:
             tracks = self._in_metres(tracks)
@@ -94,7 +95,7 @@ class TableRecording(Recording):
         )
         notes = [
             (
-                np.count_nonzero(self.timeline.slot_of_row < 0),
+                int((self.timeline.slot_of_row < 0).sum()),
                 "row",
                 "without an id or time took no part",
             ),
@@ -102,8 +103,9 @@ class TableRecording(Recording):
             (self._doubted, "position", "counted as gaps, being unsure or guessed"),
         ]
         return (
-            f"Read {counted(len(self.sheet.cells), 'row')}{kind} as {counted(tracks.scenes, 'scene')} "
-            f"and {counted(len(tracks.length), 'track')}{self._rate()}: "
+            f"Read {counted(len(self.sheet.cells), 'row')}{kind} as "
+            f"{counted(tracks.scenes, 'scene')} and {counted(len(tracks.length), 'track')}"
+            f"{self._rate()}: "
             f"{'; '.join(f'{role} from {source}' for role, source in roles.items())}."
             + "".join(f" {counted(count, noun)} {fate}." for count, noun, fate in notes if count)
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from unimtd_jax.errors import InputError
 from unimtd_jax.io import columns, rates
-from unimtd_jax.io.clock import Clock, read_clock
+from unimtd_jax.io.clock import Clock, is_dates, on_dates, read_clock
 from unimtd_jax.io.formats import Layout
 from unimtd_jax.io.options import ReadOptions
 from unimtd_jax.io.rates import Rates
@@ -41,14 +41,18 @@ class Clocks(NamedTuple):
             )
         if options.time_column and not options.frame_column:
             frame = None
-        clocks = {}
+        clocks: dict[int, Clock] = {}
         for index in (frame, time):
             if index is not None:
                 # Beside frames, a time that cannot be read is just another column.
                 with contextlib.suppress(*[InputError] * bool(clocks and not options.time_column)):
                     clocks[index] = read_clock(sheet.cells[index], names[index], decimal)
-        if time not in clocks:
+        if time is None or time not in clocks:
             return cls(clocks, frame, None)
+        if clocks[time].is_time_of_day and (day := columns.find(names, "date")) is not None:
+            with contextlib.suppress(InputError):
+                if is_dates(dates := read_clock(sheet.cells[day], names[day], decimal)):
+                    clocks[time], clocks[day] = on_dates(clocks[time], dates)
         is_game_clock = columns.plain(names[time]) == "gameclock"
         if is_game_clock if options.countdown is None else options.countdown:
             clocks[time] = clocks[time].reversed()

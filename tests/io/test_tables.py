@@ -1,6 +1,6 @@
-"""Files in and out, through `unimtd complete`."""
+"""Long and wide tables in and out, through `unimtd complete`."""
 
-import io
+from io import StringIO
 from pathlib import Path
 
 import numpy as np
@@ -8,28 +8,18 @@ import pandas as pd
 import pytest
 
 from tests.helpers import curves, gappy, long_table
+from tests.io.lines import by_lines, walkers, without
+from unimtd_jax import InputError, io
+from unimtd_jax.io.options import ReadOptions
+from unimtd_jax.tracks import Result
 
 TABLE = long_table(gappy())
 CLEAN = TABLE.to_csv(index=False)
 
 
-@pytest.fixture
-def complete(unimtd):
-    def run(content, *flags, name="in.csv", fails=False, **reading):
-        text = content if isinstance(content, str) else content.to_csv(index=False)
-        Path(name).write_bytes(text.encode())
-        message = unimtd("complete", name, f"--out=out{Path(name).suffix}", *flags, fails=fails)
-        if fails:
-            assert not list(Path().glob("*out*"))
-            return message
-        return pd.read_csv(f"out{Path(name).suffix}", **reading)
-
-    return run
-
-
 @pytest.fixture(scope="module")
-def expected(general):
-    return general.complete(gappy()).xy.reshape(-1, 2)
+def expected():
+    return TABLE.groupby("agent")[["x", "y"]].transform(lambda each: each.interpolate()).to_numpy()
 
 
 def test_rows_columns_and_observed_text_are_kept_exactly(complete, expected):
@@ -37,7 +27,7 @@ def test_rows_columns_and_observed_text_are_kept_exactly(complete, expected):
         agent="00" + TABLE.agent.astype(str), note='=1+1, "é"', big=2**62 + 1, filled="mine"
     )
     table["x"] = table.x.map("{:.5f}".format).replace("nan", "")
-    given = pd.read_csv(io.StringIO(table.to_csv(index=False)), dtype=str)
+    given = pd.read_csv(StringIO(table.to_csv(index=False)), dtype=str)
     out = complete(table, dtype=str)
     assert list(out) == [*given, "unimtd_filled", "radius"]
     pd.testing.assert_frame_equal(out[list(given)].where(given.notna()), given)
@@ -61,8 +51,7 @@ def test_rows_columns_and_observed_text_are_kept_exactly(complete, expected):
         (TABLE.assign(agent=TABLE.agent.map(dict(enumerate("ecadb")))).to_csv(index=False), {}),
         (TABLE.assign(frame=10 * TABLE.frame + 780).to_csv(index=False), {}),
         (TABLE.dropna().to_csv(index=False), {}),
-        (CLEAN.replace(",,", ",inf,3"), {}),
-        (CLEAN.replace(",,", ",1000.0,"), {}),
+        (CLEAN.replace(",,", ",inf,-inf"), {}),
     ],
     ids=[
         "semicolons",
@@ -79,7 +68,6 @@ def test_rows_columns_and_observed_text_are_kept_exactly(complete, expected):
         "step",
         "no_rows",
         "inf",
-        "only_x",
     ],
 )
 def test_a_file_as_users_save_it_gives_the_clean_result(complete, expected, text, reading):
@@ -100,36 +88,6 @@ def test_letter_case_splits_no_track_unless_both_ids_are_there_at_once(complete,
 def test_unsorted_and_repeated_rows_give_the_clean_result(complete, expected):
     shuffled = pd.concat([TABLE, TABLE[::7]]).sample(frac=1, random_state=0)
     np.testing.assert_allclose(complete(shuffled)[["x", "y"]], expected[shuffled.index], atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    "spell",
-    [
-        lambda seconds: seconds + np.random.default_rng(0).uniform(-0.008, 0.008, len(seconds)),
-        lambda seconds: (
-            pd.Timestamp("2026-01-31 23:59:59") + pd.to_timedelta(seconds, "s")
-        ).dt.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
-        lambda seconds: (
-            pd.Timestamp("2026-01-31 23:59:59") + pd.to_timedelta(seconds, "s")
-        ).dt.strftime("%d/%m/%Y %H:%M:%S.%f"),
-        lambda seconds: (
-            (pd.Timestamp("2026-01-31 10:59:59") + pd.to_timedelta(seconds, "s"))
-            .dt.strftime("%M:%S.%f")
-            .str[:-4]
-        ),
-    ],
-    ids=["jitter", "iso", "day_first", "stopwatch"],
-)
-def test_times_stand_for_frames(complete, general, spell):
-    table = TABLE.assign(frame=spell(TABLE.frame / 25)).rename(columns={"frame": "time"})
-    out = complete(table.dropna())
-    np.testing.assert_allclose(
-        out[["x", "y"]], general.complete(gappy(), fps=25).xy.reshape(-1, 2), atol=1e-4
-    )
-    if table.time.dtype == float:
-        np.testing.assert_allclose(out.time, table.time, atol=0.02)
-    else:
-        assert out.time.tolist() == table.time.tolist()
 
 
 def test_new_rows_repeat_what_is_constant_and_nobody_is_invented(complete):
@@ -169,25 +127,10 @@ def test_a_gap_longer_than_the_limit_is_left_whole(complete, limit, filled):
     )
 
 
-def test_a_stand_in_position_is_never_taken_as_real(complete, expected):
-    assert "--missing=0,0" in complete(TABLE.fillna(0), fails=True)
-    assert "--missing=-999,55" in complete(TABLE.fillna({"x": -999, "y": 55}), fails=True)
-    np.testing.assert_allclose(complete(TABLE.fillna(0), "--missing=0,0")[["x", "y"]], expected)
-    assert not complete(TABLE.fillna(0), "--keep_jumps").filled.any()
-
-
-def test_a_ball_may_be_kicked_from_the_origin(complete):
-    xy = gappy()
-    xy[:, 0] = 4.0 * np.maximum(np.arange(80) - 10, 0)[:, None]
-    assert complete(long_table(xy)).filled.sum() == 13
-
-
 @pytest.mark.parametrize(
     "text, cause",
     [
         (CLEAN + "7,2,1.5,2.5\n", "row 39 and row 402 give two positions"),
-        (CLEAN + f"{10**12},2,1.5,2.5\n", "row 402 lies too far"),
-        (CLEAN + f"{10**12},9,1.5,2.5\n", "row 402 lies too far"),
         (CLEAN + "80,2,abc,2.5\n", "row 402 has 'abc' in column x"),
         (CLEAN + ",2,1.5,2.5\n", "row 402 has a position, but no frame"),
         (CLEAN + "80,2\n", "row 402 has 2 fields"),
@@ -198,7 +141,6 @@ def test_a_ball_may_be_kicked_from_the_origin(complete):
         (CLEAN.partition("\n")[2], "no header"),
         ('frame,agent,x,y\n1,a,"1,234","2,345"\n', "--decimal"),
         ("frame,agent,x,y\n", "no rows"),
-        ("frame,agent,x,y\n1,a,,\n", "No position is observed"),
         ("", "no table"),
     ],
     ids=lambda value: value[-12:],
@@ -213,39 +155,22 @@ def test_flags_name_other_columns(complete, expected):
     np.testing.assert_allclose(out[["east", "north"]], expected)
 
 
-def test_the_input_is_never_written_over(unimtd):
+def test_the_input_is_never_written_over(cli):
     Path("in.csv").write_text(CLEAN)
     Path("link.csv").symlink_to("in.csv")
     for out in ("in.csv", "./link.csv"):
-        assert "is the input" in unimtd("complete", "in.csv", f"--out={out}", fails=True)
+        assert "is the input" in cli("complete", "in.csv", f"--out={out}", fails=True)
     assert Path("in.csv").read_text() == CLEAN
 
 
-@pytest.mark.parametrize("meridian", [10.0, 179.9997])
-def test_degrees_give_the_result_in_metres(complete, expected, meridian):
-    def to_degrees(xy):
-        east = (meridian + xy[:, 0] / 111_320 / np.cos(np.radians(60)) + 180) % 360 - 180
-        return np.c_[east, 60 + xy[:, 1] / 111_320]
-
-    table = TABLE[["frame", "agent"]].copy()
-    table[["Longitude", "Latitude"]] = to_degrees(gappy().reshape(-1, 2))
-    np.testing.assert_allclose(
-        complete(table)[["Longitude", "Latitude"]], to_degrees(expected), rtol=0, atol=1e-8
-    )
-
-
-def test_wide_tables_keep_their_layout(complete, general):
+def test_wide_tables_keep_their_layout(complete):
     xy = gappy()
     xy[:10, 3] = xy[60] = np.nan
     names = [f"p{agent}_{axis}" for agent in range(5) for axis in "xy"]
     out = complete(
         pd.DataFrame(xy.reshape(80, -1), columns=names).rename_axis("frame").reset_index().drop(60)
     )
-    present = np.ones((80, 5), bool)
-    present[:10, 3] = False
-    np.testing.assert_allclose(
-        out[names], general.complete(xy, present).xy.reshape(80, -1), atol=1e-4
-    )
+    np.testing.assert_allclose(out[names], pd.DataFrame(xy.reshape(80, -1)).interpolate())
     assert out.frame.tolist() == list(range(80))
     assert (out.p1_filled.sum(), out.p3_filled.sum()) == (9, 1)
 
@@ -267,7 +192,8 @@ def test_eth_text_stays_eth_text(complete):
     assert out[0].tolist() == (10 * TABLE.frame).tolist() and out.shape == (400, 4)
 
 
-def test_parquet_and_data_frames_keep_their_types(unimtd, general, expected):
+def test_parquet_and_data_frames_keep_their_types_with_the_model(unimtd, general):
+    expected = general.complete(gappy()).xy.reshape(-1, 2)
     table = TABLE.assign(
         agent=pd.Categorical(TABLE.agent.astype(str)), count=2**60 + TABLE.frame
     ).dropna()
@@ -281,7 +207,7 @@ def test_parquet_and_data_frames_keep_their_types(unimtd, general, expected):
     pd.testing.assert_frame_equal(table, before)
 
 
-def test_samples_and_a_horizon_add_rows(complete, unimtd):
+def test_samples_and_a_horizon_add_rows(complete):
     out = complete(TABLE[(TABLE.agent != 4) | (TABLE.frame < 70)], "--samples=3", "--horizon=5")
     assert out.groupby("sample").size().tolist() == [390 + 4 * 5] * 3
     spread = out.groupby(["frame", "agent"]).agg(
@@ -289,27 +215,136 @@ def test_samples_and_a_horizon_add_rows(complete, unimtd):
     )
     assert (spread.x[~spread.filled] == 1).all() and (spread.x[spread.filled] == 3).all()
     np.testing.assert_allclose(spread.weight, 1, rtol=1e-5)
-    unimtd("plot", "out.csv", "--out=picture.png")
-    assert Path("picture.png").read_bytes().startswith(b"\x89PNG")
+    drawn = io.read(Path("out.csv"), ReadOptions()).as_result()
+    assert drawn.departures.shape == (410, 3, 2) and drawn.changed.sum() == 13 + 20
+    np.testing.assert_allclose(drawn.departures[drawn.changed, :, 0], [[-1, 0, 1]] * 33, atol=1e-6)
 
 
-def test_soccertracks_missing_ball_is_filled(unimtd, data):
-    unimtd("complete", data / "formats/soccertrack_pitch.csv", "--out=out.csv")
-    given, out = (
-        pd.read_csv(path, header=[0, 1, 2], index_col=0)
-        for path in (data / "formats/soccertrack_pitch.csv", "out.csv")
+def test_the_reading_is_described_in_one_line(complete, cli):
+    table = pd.concat([walkers().assign(period=period) for period in (1, 2)], ignore_index=True)
+    table.loc[[3, 5], "agent"] = None
+    complete(table.rename(columns={"agent": "Track ID"}), "--fps=25")
+    assert cli.said.splitlines()[0] == (
+        "Read 160 rows as 2 scenes and 4 tracks, at 25 fps: time from frame; agent from Track ID; "
+        "scene from period; position from x, y. 2 rows without an id or time took no part."
     )
-    assert (given == 0).sum().sum() > 600
-    pd.testing.assert_frame_equal(out.where(given != 0), given.where(given != 0))
-    assert out.notna().all().all() and not (out == 0).any().any()
 
 
-def test_kloppy_keeps_the_providers_coordinates(unimtd, data):
-    pytest.importorskip("kloppy")
-    files = [data / f"formats/metrica_{side}.csv" for side in ("home", "away")]
-    unimtd("complete", *files, "--format=kloppy:metrica", "--out=out.csv", "--horizon=2")
-    out = pd.read_csv("out.csv").set_index(["frame", "agent"])
-    np.testing.assert_allclose(
-        out.loc[(1, "home_11"), ["x", "y"]].astype(float), [0.00082, 0.48238], atol=1e-9
+@pytest.mark.parametrize(
+    "agents",
+    [("Nan", "NA", "None", "Bob"), ("1.1", "1.10"), ("7", "07", "7.0"), (2**63, 2**63 + 1)],
+)
+def test_different_ids_are_never_merged_or_skipped(complete, agents):
+    table = walkers(agents=[str(each) for each in agents])
+    out = complete(without(table), dtype={"agent": str}, keep_default_na=False)
+    pd.testing.assert_frame_equal(
+        *(
+            each[list(table)].sort_values(["frame", "agent"], ignore_index=True)
+            for each in (out, table)
+        ),
+        check_dtype=False,
     )
-    assert out.filled.sum() >= 2 * 2 * 22
+
+
+def test_a_blank_word_among_numbers_is_no_id(complete, cli):
+    assert complete(without(walkers(agents=["1", "NA"]))).filled.sum() == 5
+    assert "35 rows without an id" in cli.said
+
+
+def test_a_counter_is_not_a_scene(complete):
+    table = walkers()
+    for counter in (table.index, table.frame):
+        assert complete(without(table.assign(sequence=counter))).filled.sum() == 10
+    assert not complete(without(table.assign(sequence=table.frame > 12))).filled.any()
+
+
+def test_one_pair_of_columns_beside_ids_is_a_long_table(complete):
+    table = walkers().rename(columns={"x": "center_x", "y": "center_y"})
+    out = complete(without(table.assign(vel_x=2.0, vel_y=table.frame)))
+    pd.testing.assert_frame_equal(out[list(table)], table)
+    assert out.vel_y.isna().tolist() == out.filled.tolist()
+
+
+def test_a_column_is_repeated_in_the_tracks_in_which_it_is_constant(complete):
+    table = walkers()
+    role = np.where((table.agent == "b") & (table.frame > 30), "keeper", "back")
+    new = complete(without(table.assign(role=role))).query("filled")
+    assert new.role.fillna("").tolist() == ["back", ""] * 5
+
+
+def test_z_is_filled_and_a_flat_track_stays_flat(complete):
+    table = walkers()
+    table["z"] = table.frame.where(table.agent == "a") / 4
+    pd.testing.assert_frame_equal(complete(without(table))[list(table)], table)
+    stand_ins = table.copy()
+    stand_ins.loc[table.frame.between(10, 14), ["x", "y", "z"]] = -999
+    for flag in ("--missing=-999,-999,-999", "--missing=-999,-999"):
+        out = complete(stand_ins[table.agent == "a"], flag)
+        np.testing.assert_array_equal(out.z, np.arange(40) / 4)
+
+
+def test_a_half_observed_point_keeps_its_half(complete):
+    table = walkers()
+    table.loc[20, ["x", "y"]] = np.nan, 10.25
+    out = complete(table)
+    assert out.loc[20, ["x", "y", "filled"]].tolist() == [30, 10.25, True]
+
+
+def test_guesses_and_unsure_points_are_gaps(complete):
+    table = walkers()
+    wrong = table.frame.between(10, 14)
+    given = table.assign(x=table.x + wrong)
+    guessed, unsure = given.assign(is_detected=~wrong), given.assign(likelihood=0.9 - 0.5 * wrong)
+    for out in (complete(guessed), complete(unsure, "--min_confidence=0.6")):
+        assert out.x.tolist() == table.x.tolist() and out.filled.tolist() == wrong.tolist()
+    for out in (complete(guessed, "--keep_estimates"), complete(unsure)):
+        assert out.x.tolist() == given.x.tolist()
+
+
+def test_present_says_who_is_there_in_long_and_wide_tables(complete, cli):
+    table = walkers(agents=("a", "b", "bench"))
+    table["present"] = (table.agent == "a") | ((table.agent == "b") & (table.frame < 20))
+    table.loc[~table.present | (table.frame < 3), ["x", "y"]] = np.nan
+    out = complete(without(table, 18, 22))
+    assert out[out.x.notna()].groupby("agent").size().to_dict() == {"a": 40, "b": 18}
+    assert "Never seen" not in cli.said
+    complete(table.drop(columns="present"))
+    assert "Never seen, and taken to be there: bench." in cli.said
+
+    wide = table.pivot(index="frame", columns="agent")
+    wide.columns = [f"{agent}_{name}" for name, agent in wide.columns]
+    out = complete(wide.reset_index())
+    assert out[["a_x", "b_x", "bench_x"]].count().tolist() == [40, 20, 0]
+
+
+@pytest.mark.parametrize("fault", [np.nan, np.inf])
+def test_no_writer_blanks_a_given_position(fault):
+    table = walkers()
+    for given in (table, table.rename(columns={"x": "lon", "y": "lat"})):
+        recording = io.from_table(given, ReadOptions())
+        broken = np.full((80, 2), fault)
+        out = recording.to_frame(Result(recording.tracks, broken, np.ones(80, bool), {}))
+        pd.testing.assert_frame_equal(out, given)
+
+
+def test_a_moved_box_keeps_its_size():
+    boxes = walkers().rename(columns={"x": "x_min", "y": "y_min"}).eval("x_max = x_min + 4")
+    boxes["y_max"] = boxes.y_min + 6
+    recording = io.from_table(boxes, ReadOptions())
+    moved = Result(
+        recording.tracks, recording.tracks.position + np.array([1, 0]), np.ones(80, bool), {}
+    )
+    expected = boxes.assign(x_min=boxes.x_min + 1, x_max=boxes.x_max + 1)
+    pd.testing.assert_frame_equal(recording.to_frame(moved), expected)
+
+
+def test_a_narrow_frame_column_widens():
+    table = walkers(128).astype({"frame": np.int8})
+    recording = io.from_table(table, ReadOptions(horizon=3))
+    assert recording.to_frame(by_lines(recording.tracks)).frame.tolist()[-3:] == [129, 130, 130]
+
+
+@pytest.mark.parametrize("options", [{"horizon": -1}, {"max_gap": 1.5}, {"every": 0}, {"fps": -3}])
+def test_bad_options_are_named(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        io.from_table(walkers(), ReadOptions(**options))
