@@ -76,7 +76,8 @@ def test_the_demo_beats_interpolation_and_draws(unimtd):
     rows = [line.split("|") for line in unimtd("demo").splitlines() if line.startswith("| ")]
     errors = {row[1].strip(): float(row[2]) for row in rows[1:]}
     assert errors["estimate"] < min(errors["linear"], errors["spline"])
-    assert imread("demo/demo.png").std() > 0.02
+    red, _, blue = imread("demo/demo.png")[..., :3].T
+    assert (blue > red + 0.5).any() and (red > blue + 0.5).any()  # Both teams are there.
 
 
 def test_pictures_show_what_was_filled(unimtd):

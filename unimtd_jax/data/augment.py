@@ -13,6 +13,18 @@ from unimtd_jax.tracks import FIRST_TEAM, NO_TEAM, SECOND_TEAM
 
 SceneXY = Float[Array, "batch time agents 2"]
 
+# A camera's path is this many cosines, which fall off as a power of their order.
+_CAMERA_COSINES, _LEAST_FALLOFF, _FALLOFF_RANGE = 16, 1.3, 1.5
+# In mean steps, log-uniform: the least size, and the greatest over the least.
+_LEAST_PAN, _PAN_RANGE = 2, 15
+_LEAST_JITTER, _JITTER_RANGE = 0.02, 40
+# Rounding to pixels of this size errs with a standard deviation of about 1.
+_PIXEL_PER_JITTER = 3.5
+# Shares of the scenes. Of those that keep their teams, half swap them.
+_NO_TEAMS, _UNSWAPPED_TEAMS, _NO_RATE, _CUT_SHORT, _FEW_AGENTS = 0.3, 0.65, 0.25, 0.2, 0.08
+# The least share of its frames that a short scene keeps, and the most agents in a sparse one.
+_SHORTEST, _MOST_OF_FEW = 0.25, 5
+
 
 def augment(key: PRNGKeyArray, scene: Scene, config: SceneConfig, court: Court | None) -> Scene:
     stretch_key, mirror_key, displace_key, shake_key, anywhere_key = jax.random.split(key, 5)
@@ -63,19 +75,19 @@ def _shake(key: PRNGKeyArray, xy: SceneXY, known: Array, share: float) -> SceneX
     steps = jnp.linalg.norm(jnp.diff(xy, axis=1), axis=-1, keepdims=True)
     mean_step = _mean(steps, known[:, 1:] & known[:, :-1])
     moves, force, roughness, jitters, level = jax.random.uniform(draw_key, (5, batch, 1, 1, 1))
-    order = np.arange(1, 17)
+    order = np.arange(1, _CAMERA_COSINES + 1)
     waves = np.cos(np.pi * order[:, None] * np.arange(frames) / frames)
-    spectrum = order ** -(1.3 + 1.5 * roughness[..., 0])
-    path = jnp.einsum("bck,kt->btc", jax.random.normal(path_key, (batch, 3, 16)) * spectrum, waves)
-    path = path[:, :, None] * (moves < share) * 2 * 15**force * mean_step
+    spectrum = order ** -(_LEAST_FALLOFF + _FALLOFF_RANGE * roughness[..., 0])
+    pan_and_zoom = jax.random.normal(path_key, (batch, 3, _CAMERA_COSINES))
+    path = jnp.einsum("bck,kt->btc", pan_and_zoom * spectrum, waves)
+    path = path[:, :, None] * (moves < share) * _LEAST_PAN * _PAN_RANGE**force * mean_step
     away = xy - _mean(xy, known)
     spread = jnp.sqrt(_mean((away**2).sum(-1, keepdims=True), known))
     zoom = jnp.tanh(0.5 * path[..., 2:] / (spread + 1e-9)) / 2
-    noise = (
-        jax.random.normal(noise_key, xy.shape) * (jitters < share) * 0.02 * 40**level * mean_step
-    )
+    jitter = _LEAST_JITTER * _JITTER_RANGE**level * mean_step
+    noise = jax.random.normal(noise_key, xy.shape) * (jitters < share) * jitter
     # A third of the jitter comes from whole pixels, which leave a slow agent still for many frames.
-    pixel = 0.02 * 40**level * mean_step * 3.5 + 1e-12
+    pixel = jitter * _PIXEL_PER_JITTER + 1e-12
     xy += path[..., :2] + zoom * away
     return jnp.where(jitters < share / 3, jnp.round(xy / pixel) * pixel, xy + noise)
 
@@ -88,14 +100,18 @@ def _from_anywhere(key: PRNGKeyArray, scene: Scene) -> Scene:
         2j * jnp.pi * heading[..., None]
     )
     plays = (scene.team == FIRST_TEAM) | (scene.team == SECOND_TEAM)
-    team = jnp.where(plays & (teams > 0.65), FIRST_TEAM + SECOND_TEAM - scene.team, scene.team)
-    in_time = jnp.arange(frames) < jnp.where(short < 0.2, (0.25 + 0.75 * end) * frames, frames)
-    in_cast = jnp.arange(agents)[::-1] < jnp.where(few < 0.08, 1 + 4 * kept, agents)
-    there = in_time[:, :, None] & in_cast[:, None]
+    team = jnp.where(
+        plays & (teams > _UNSWAPPED_TEAMS), FIRST_TEAM + SECOND_TEAM - scene.team, scene.team
+    )
+    shortened = (_SHORTEST + (1 - _SHORTEST) * end) * frames
+    in_time = jnp.arange(frames) < jnp.where(short < _CUT_SHORT, shortened, frames)
+    count = jnp.where(few < _FEW_AGENTS, 1 + (_MOST_OF_FEW - 1) * kept, agents)
+    is_kept = jnp.arange(agents)[::-1] < count
+    there = in_time[:, :, None] & is_kept[:, None]
     return Scene(
         xy=jnp.stack([turned.real, turned.imag], -1),
         observed=scene.observed & there,
         present=scene.present & there,
-        team=jnp.where(teams < 0.3, NO_TEAM, team),
-        fps=jnp.where(rate[:, 0] < 0.25, 0, scene.fps),
+        team=jnp.where(teams < _NO_TEAMS, NO_TEAM, team),
+        fps=jnp.where(rate[:, 0] < _NO_RATE, 0, scene.fps),
     )

@@ -14,6 +14,14 @@ from unimtd_jax.data.corpus import Corpus
 from unimtd_jax.scene import Scene, planes
 
 _BYTES_PER_POINT = 13
+# Who is in a window is looked up at about this many of its frames.
+_PROBES = 7
+# Added to a draw between 0 and 1, when agents compete for a scene's slots.
+_FIRST_AGENT_BONUS, _PRESENT_BONUS = 0.8, 2
+# The share of scenes that are slowed down, and the share that are not sped up.
+_SLOWED, _NOT_SPED_UP = 0.08, 0.3
+# A stride leaves its clip at least this many frames. Where the rate is unknown, it has a limit.
+_LEAST_FRAMES, _LONGEST_BLIND_STRIDE = 30, 16
 
 
 class Clip(NamedTuple):
@@ -130,7 +138,7 @@ def cut_scene(
         return dataset.clip_point[clip] + row + jnp.minimum(slot, clip_slots - 1)
 
     slot = jnp.arange(slots)
-    probed = points(early[:: max(frames // 7, 1)], slot)
+    probed = points(early[:: max(frames // _PROBES, 1)], slot)
     probes = dataset.track[probed]
     stay = jnp.where(slot < clip_slots, probes.max(0), 0)
     if slots > config.agents:
@@ -142,7 +150,9 @@ def cut_scene(
             nearness = jnp.nan_to_num(1 - away / jnp.nanmax(away))
             keeps_neighbours = jax.random.bernoulli(jax.random.fold_in(key, 1), config.nearby)
             priority = jnp.where(keeps_neighbours, nearness, draws)
-        priority = priority.at[0].add(0.8 * favour_first) + 2 * (stay > 0)
+        priority = priority.at[0].add(_FIRST_AGENT_BONUS * favour_first) + _PRESENT_BONUS * (
+            stay > 0
+        )
         slot = jnp.sort(jnp.argsort(-priority)[: config.agents])
     before, after, stay = points(early, slot), points(late, slot), stay[slot]
     present = (dataset.track[before] == stay) & (dataset.track[after] == stay) & (stay > 0)
@@ -157,7 +167,8 @@ def _stride(kind: Array, size: Array, fps: Array, clip_frames: Array, config: Sc
     """Source frames per scene frame: sometimes below 1, often 1, and otherwise whole."""
     longest = jnp.array(1.0)
     if config.lowest_fps:
-        longest = jnp.clip(jnp.where(fps > 0, fps / config.lowest_fps, 16), 1, clip_frames / 30)
+        by_rate = jnp.where(fps > 0, fps / config.lowest_fps, _LONGEST_BLIND_STRIDE)
+        longest = jnp.clip(by_rate, 1, clip_frames / _LEAST_FRAMES)
     fast = jnp.maximum(jnp.round(longest ** (size ** (1 / config.haste))), 1)
     slow = 1 / jnp.round(config.slowest ** -(0.5 + size / 2))
-    return jnp.where(kind < 0.08, slow, jnp.where(kind < 0.3, 1, fast))
+    return jnp.where(kind < _SLOWED, slow, jnp.where(kind < _NOT_SPED_UP, 1, fast))

@@ -7,10 +7,10 @@ import numpy as np
 
 from unimtd_jax.data import interpolation
 from unimtd_jax.data.tracks import Tracks
-from unimtd_jax.evaluation.metrics import Paths
+from unimtd_jax.evaluation.metrics import SceneArray
 
 
-def _linear_fit(xy: Paths) -> Paths:
+def _linear_fit(xy: SceneArray) -> SceneArray:
     time = np.arange(xy.shape[1])[:, None, None]
     from_middle = time - np.nanmean(time + 0 * xy, axis=1, keepdims=True)
     mean = np.nanmean(xy, axis=1, keepdims=True)
@@ -20,12 +20,12 @@ def _linear_fit(xy: Paths) -> Paths:
     ) / np.maximum(spread, 1e-9)
 
 
-def _interpolated(fill: Callable[[Tracks], np.ndarray], xy: Paths) -> Paths:
+def _interpolated(fill: Callable[[Tracks], np.ndarray], xy: SceneArray) -> SceneArray:
     tracks = Tracks.from_arrays(xy)
     return tracks.to_arrays(fill(tracks))
 
 
-BASELINES: dict[str, Callable[[Paths], Paths]] = {
+BASELINES: dict[str, Callable[[SceneArray], SceneArray]] = {
     "mean": lambda xy: np.nanmean(xy, axis=1, keepdims=True),
     "median": lambda xy: np.nanmedian(xy, axis=1, keepdims=True),
     "linear fit": _linear_fit,
@@ -34,7 +34,7 @@ BASELINES: dict[str, Callable[[Paths], Paths]] = {
 }
 
 
-def complete_with(name: str, xy: Paths) -> Paths:
+def complete_with(name: str, xy: SceneArray) -> SceneArray:
     """`xy` is NaN where hidden."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Means of nothing.
         filled = np.where(np.isnan(xy), BASELINES[name](xy.astype(float)), xy)

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy.optimize import minimize
 
-Paths = Float[np.ndarray, "tracks time 2"]
+TrackArray = Float[np.ndarray, "tracks time 2"]
 
 
 class Kalman(NamedTuple):
@@ -19,8 +19,8 @@ class Kalman(NamedTuple):
     gate: float = 3.5  # In standard deviations of the innovation.
 
     def run(
-        self, observation: Paths, seen: Bool[np.ndarray, "tracks time"]
-    ) -> tuple[Paths, Float[np.ndarray, "tracks time"]]:
+        self, observation: TrackArray, seen: Bool[np.ndarray, "tracks time"]
+    ) -> tuple[TrackArray, Float[np.ndarray, "tracks time"]]:
         """Means, and the variance of each coordinate. The first frame must be seen."""
         position, velocity = observation[:, 0].astype(float), np.zeros((len(seen), 2))
         # x and y share one covariance of position and velocity.
@@ -51,7 +51,7 @@ class Kalman(NamedTuple):
 
     @classmethod
     def tuned(
-        cls, truth: Paths, observation: Paths, seen: np.ndarray, weight: np.ndarray
+        cls, truth: TrackArray, observation: TrackArray, seen: np.ndarray, weight: np.ndarray
     ) -> "Kalman":
         """The settings with the least mean error on these tracks, at the frames of `weight`."""
 

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from unimtd_jax.config import BENCHMARK_FAMILIES
 
-Paths = Float[np.ndarray, "scenes time agents 2"]
+SceneArray = Float[np.ndarray, "scenes time agents 2"]
 Figures = dict[str, float]
 
 # UniTraj's code picks one best sample for each batch of this many scenes.
@@ -21,7 +21,7 @@ def _length(vectors: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Benchmark:
-    truth: Paths  # NaN where an agent is absent.
+    truth: SceneArray  # NaN where an agent is absent.
     observed: Bool[np.ndarray, "scenes time agents"]
     family: Int[np.ndarray, " scenes"]
     bounds: Float[np.ndarray, " 4"]
@@ -34,7 +34,7 @@ class Benchmark:
     def hidden(self) -> Bool[np.ndarray, "scenes time agents"]:
         return self.present & ~self.observed
 
-    def error(self, xy: Paths) -> Float[np.ndarray, "scenes time agents"]:
+    def error(self, xy: SceneArray) -> Float[np.ndarray, "scenes time agents"]:
         return np.where(self.hidden, _length(xy.astype(float) - self.truth), 0)
 
     def pooled(self, name: str, values: np.ndarray) -> Figures:
@@ -46,7 +46,7 @@ class Benchmark:
                 figures[f"{name}_{family}"] = total[chosen].sum() / max(count[chosen].sum(), 1)
         return figures
 
-    def motion(self, xy: Paths) -> Figures:
+    def motion(self, xy: SceneArray) -> Figures:
         moves = self.present[:, 1:] & self.present[:, :-1]
         step = np.where(moves, _length(np.diff(xy.astype(float), axis=1)), 0)
         path = step.sum(1)[moves.any(1)]
@@ -66,7 +66,7 @@ class Benchmark:
             "edge_step": step[edges].sum() / max(edges.sum(), 1),
         }
 
-    def score_estimate(self, xy: Paths, radius: np.ndarray | None = None) -> Figures:
+    def score_estimate(self, xy: SceneArray, radius: np.ndarray | None = None) -> Figures:
         error = self.error(xy)
         coverage = {} if radius is None else self.pooled("coverage", error <= radius)
         return self.pooled("ade", error) | self.motion(xy) | coverage

@@ -1,5 +1,6 @@
 """The whole model: a scene in; an estimate, its radius and weighted samples out."""
 
+import dataclasses
 from typing import NamedTuple
 
 import chex
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import DTypeLike
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Key, PRNGKeyArray
 
 from unimtd_jax.config import Court, ModelConfig
 from unimtd_jax.model import cdiff
@@ -68,16 +69,17 @@ class UniMTD(nn.Module):
     def __call__(
         self,
         scene: Scene,
-        key: PRNGKeyArray,
+        key: PRNGKeyArray | Key[Array, " batch"],
         samples: int = 0,
         quantile: Float[ArrayLike, "batch agents samples"] | None = None,
         refine: bool = True,
     ) -> Prediction:
-        """Completes `scene`. Every scene of the batch uses the same noise.
+        """Completes `scene`.
 
         Args:
             scene: A batch of windows of `config.window` frames.
-            key: Draws the samples' noise. The estimate and its radius do not depend on it.
+            key: Draws the samples' noise: one key for each scene, or one that they share. The
+                estimate and its radius do not depend on it.
             samples: How many completions to draw. They take the likeliest starts, and carry their
                 weights.
             quantile: In [0, 1). With it, each sample takes the start at that point of the
@@ -100,7 +102,8 @@ class UniMTD(nn.Module):
                 (scene.observed & scene.present)[..., None], scene.xy, units.to_xy(paths)
             )
 
-        choice_key, noise_key = jax.random.split(key)
+        scene_keys = key if jax.random.key_data(key).ndim > 1 else key[None]
+        choice_key, noise_key = jax.vmap(jax.random.split, out_axes=1)(scene_keys)
         batch, agents = scene.team.shape
         if quantile is None:
             keys, alike = _key_per_agent(choice_key, agents), self.interchangeable(anchor)
@@ -156,15 +159,14 @@ class UniMTD(nn.Module):
         return local_basis, self.denoiser.cache(proposal, features)
 
     def _refine(
-        self, proposal: Proposal, anchor: Anchor, starts: Starts, key: PRNGKeyArray
+        self, proposal: Proposal, anchor: Anchor, starts: Starts, keys: Array
     ) -> SamplePaths:
         config, schedule = self.config, cdiff.Schedule.of(self.config)
         local_basis, cache = self.prepare_diffusion(proposal, anchor, starts)
         _, agents, samples, *_ = starts.shape
         shape = (config.cdiff_steps, samples, 2, len(local_basis.waves))
-        noise = jax.vmap(lambda key: jax.random.normal(key, shape), out_axes=1)(
-            _key_per_agent(key, agents)
-        )
+        draw = jax.vmap(lambda key: jax.random.normal(key, shape), out_axes=1)
+        noise = jax.vmap(draw, out_axes=1)(_key_per_agent(keys, agents))
         if self.is_initializing():  # Weights cannot be made inside a scan.
             self.denoiser(noise[0] * local_basis.free, jnp.array(0), cache)
         denoiser, weights = self.denoiser.unbind()
@@ -186,9 +188,10 @@ def checked(scene: Scene, model: UniMTD) -> Scene:
     chex.assert_type(
         [scene.xy, scene.observed, scene.present, scene.team], [float, bool, bool, int]
     )
-    return scene
+    return dataclasses.replace(scene, fps=scene.fps.astype(float))
 
 
-def _key_per_agent(key: PRNGKeyArray, agents: int) -> Array:
-    """Keys that do not depend on how many agents pad the scene."""
-    return jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(agents))
+def _key_per_agent(keys: Array, agents: int) -> Array:
+    """`[batch, agents]` keys, which do not depend on how many agents pad the scene."""
+    fold_in_agents = jax.vmap(jax.random.fold_in, (None, 0))
+    return jax.vmap(fold_in_agents, (0, None))(keys, jnp.arange(agents))

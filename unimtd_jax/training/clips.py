@@ -16,6 +16,8 @@ from unimtd_jax.errors import InputError
 from unimtd_jax.model.extensions.formation import Formation
 
 _FORMATION_SCENES = 20_000
+# Data whose step or spread differs from a model's by more than this factor are of another kind.
+_MOST_MISMATCH = 3
 
 
 def fingerprint(clips: Sequence[Clip]) -> str:
@@ -80,7 +82,8 @@ def carry_court(trained: Court, new: Court) -> Court:
         raise InputError(
             "The --init model knows each player, and these data hold others. Use --init=general."
         )
-    if not 1 / 3 < new.pace / trained.pace < 3 or not 1 / 3 < new.spread / trained.spread < 3:
+    ratios = (new.pace / trained.pace, new.spread / trained.spread)
+    if not all(1 / _MOST_MISMATCH < ratio < _MOST_MISMATCH for ratio in ratios):
         raise InputError(
             "The --init model has another unit or frame rate than these data. Use --init=general."
         )

@@ -32,6 +32,8 @@ from unimtd_jax.weights import Card, Variables
 Batch = tuple[Scene, Bool[Array, "batch time agents"]]
 
 _VALIDATION_BATCHES = 32
+# With fewer scored points than this, their 90th percentile is too unsure to scale the radius by.
+_LEAST_CALIBRATION_POINTS = 500
 
 
 class CompletionTask:
@@ -134,7 +136,9 @@ class CompletionTask:
         figures |= {f"score_{FAMILIES[each]}": float(errors[each] / points[each]) for each in drawn}
         scale = np.ones(2, np.float32)
         for unseen in (False, True):
-            if (chosen := scored & (found["unseen"] == unseen)[:, None]).sum() >= 500:
+            if (
+                chosen := scored & (found["unseen"] == unseen)[:, None]
+            ).sum() >= _LEAST_CALIBRATION_POINTS:
                 scale[int(unseen)] = np.quantile(found["in_radii"][chosen], COVERAGE)
         whole = jax.jit(lambda tree: tree, out_shardings=meshes.replicated(self._mesh))(params)
         return figures, jax.device_get(

@@ -12,6 +12,18 @@ from unimtd_jax import mesh as meshes
 from unimtd_jax.config import Config
 from unimtd_jax.training.task import Metrics, Params, Task
 
+# The rate rises over a tenth of the steps, up to this many.
+_MOST_WARMUP_STEPS = 100
+# It falls over this last share of the steps, to this share of its peak.
+_DECAY_SHARE, _FINAL_RATE = 0.7, 0.01
+# A narrower matrix has too few directions for Muon to even out, and is left to Adam.
+_LEAST_MUON_SIDE = 16
+# The size of Adam's updates, so that one learning rate serves both.
+_MUON_RMS = 0.2
+_ADAM_B2, _MOST_GRADIENT_NORM = 0.99, 5.0
+# Early on, the moving average spans about one step in this many, so it forgets the first weights.
+_AVERAGING_WARMUP = 20
+
 
 class TrainState(NamedTuple):
     step: Int[Array, ""]
@@ -23,10 +35,10 @@ class TrainState(NamedTuple):
 
 def make_optimiser(config: Config) -> optax.GradientTransformation:
     """Muon for the hidden layers' matrices and Adam for the rest, with a long linear decay."""
-    warmup = min(100, config.steps // 10 + 1)
+    warmup = min(_MOST_WARMUP_STEPS, config.steps // 10 + 1)
 
     def rate(step: Any) -> Array:
-        decay = jnp.clip((1 - step / config.steps) / 0.7, 0.01, 1)
+        decay = jnp.clip((1 - step / config.steps) / _DECAY_SHARE, _FINAL_RATE, 1)
         return config.learning_rate * jnp.minimum((step + 1) / warmup, decay)
 
     def matrices(params: Params) -> Any:
@@ -34,7 +46,9 @@ def make_optimiser(config: Config) -> optax.GradientTransformation:
             name = jax.tree_util.keystr(path)
             hidden = "kernel" in name and not any(part in name for part in ("head", "scorer"))
             return (
-                optax.contrib.MuonDimensionNumbers() if hidden and min(leaf.shape) >= 16 else None
+                optax.contrib.MuonDimensionNumbers()
+                if hidden and min(leaf.shape) >= _LEAST_MUON_SIDE
+                else None
             )
 
         return jax.tree_util.tree_map_with_path(choose, params)
@@ -42,11 +56,11 @@ def make_optimiser(config: Config) -> optax.GradientTransformation:
     muon = optax.contrib.muon(
         rate,
         weight_decay=config.weight_decay,
-        adam_b2=0.99,
+        adam_b2=_ADAM_B2,
         muon_weight_dimension_numbers=matrices,
-        consistent_rms=0.2,
+        consistent_rms=_MUON_RMS,
     )
-    return optax.chain(optax.clip_by_global_norm(5.0), muon)
+    return optax.chain(optax.clip_by_global_norm(_MOST_GRADIENT_NORM), muon)
 
 
 class Stepper:
@@ -122,7 +136,7 @@ class Stepper:
             )
         updates, optimiser = self._optimiser.update(grads, state.optimiser, state.params)
         params = optax.apply_updates(state.params, updates)
-        decay = jnp.minimum(config.averaging, (1 + state.step) / (20 + state.step))
+        decay = jnp.minimum(config.averaging, (1 + state.step) / (_AVERAGING_WARMUP + state.step))
         average = optax.incremental_update(params, state.average, 1 - decay)
         metrics |= {"gradient_norm": optax.tree.norm(grads), "weight_norm": optax.tree.norm(params)}
         return TrainState(state.step + 1, state.seed, params, average, optimiser), metrics
