@@ -80,7 +80,7 @@ def likeliest(
     # Starts of one index were trained to fit together, so they stay in order if all are used.
     rank = logits if samples < count else -jnp.arange(count, dtype=float)
     # Noise sends interchangeable agents to different places within one sample.
-    noise = jax.vmap(lambda key: jax.random.gumbel(key, (count,)))(agent_keys)
+    noise = jax.vmap(jax.vmap(lambda key: jax.random.gumbel(key, (count,))))(agent_keys)
     rank = jnp.where(interchangeable[..., None], logits + noise, rank)
     turn = np.arange(samples) % count
     index = jnp.argsort(-rank, axis=-1)[..., turn]
