@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -120,13 +121,33 @@ class Tracks:
         """Only these rows, at the same times. Scenes that are left keep their order."""
         length = np.add.reduceat(rows, self.start, dtype=int)
         kept = length > 0
+        return self.take(
+            rows, length[kept], kept, np.unique(self.scene[kept], return_inverse=True)[1]
+        )
+
+    def take(
+        self, rows: np.ndarray, length: np.ndarray, track: np.ndarray, scene: np.ndarray
+    ) -> "Tracks":
+        """`rows` as tracks of these lengths and scenes, each like its old `track`."""
         return Tracks(
             *(each[rows] for each in (self.time, self.position, self.present, self.wanted)),
-            length[kept],
-            np.unique(self.scene[kept], return_inverse=True)[1],
-            *(each[kept] for each in (self.agent, self.team, self.step, self.regular)),
+            length,
+            scene,
+            *(each[track] for each in (self.agent, self.team, self.step, self.regular)),
             self.in_seconds,
         )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Tracks"]) -> "Tracks":
+        """Recordings of one kind, whose scenes and agents stay apart."""
+        arrays = [field.name for field in dataclasses.fields(cls) if field.name != "in_seconds"]
+        joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays}
+        for name in ("scene", "agent"):
+            counts = [getattr(part, name).max() + 1 for part in parts]
+            joined[name] += np.repeat(
+                np.cumsum(counts) - counts, [len(part.scene) for part in parts]
+            )
+        return cls(**joined, in_seconds=parts[0].in_seconds)
 
     def runs(self, flags: RowFlags) -> tuple[np.ndarray, np.ndarray]:
         """The first row and the length of each run of true `flags` within a track."""

@@ -4,10 +4,11 @@ On a corpus: the benchmark's figures, beside the baselines and the truth. On you
 observed points in gaps like its real ones, and says how the model compares with interpolation.
 
   unimtd evaluate --data=match.csv
+  unimtd evaluate --data=match.csv --truth=full_match.csv
   unimtd evaluate --data=soccer_u.npz --checkpoint=soccer_u
 """
 
-import json
+import sys
 from pathlib import Path
 
 from absl import flags
@@ -21,6 +22,7 @@ _MESH_FIELDS = configs.fields(configs.MeshConfig(), "mesh.")
 
 def define(values: flags.FlagValues) -> None:
     common.define(values, "data", tuple, "A corpus, a tracking file, or simulated_sport.")
+    common.define(values, "truth", tuple, "The same tracks without the gaps, to score those.")
     common.define(values, "checkpoint", str, "A shipped name or a training folder.", "general")
     common.define(
         values,
@@ -41,7 +43,7 @@ def define(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues, inputs: list[str]) -> None:
     data = inputs or common.required(values, "data")
-    common.check_outputs(data, values.out)
+    common.check_outputs([*data, *(values.truth or ())], values.out)
     if values.split not in (None, "test", "validation"):
         raise unknown_name("split", values.split, ("test", "validation"))
     if values.every < 1 or values.seed < 0:
@@ -54,12 +56,17 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
     from unimtd_jax import compilation, files, weights
     from unimtd_jax.data.sources import as_corpus
     from unimtd_jax.evaluation import report, scoring
+    from unimtd_jax.evaluation.recording import score_against, score_on_trials
     from unimtd_jax.inference.completer import Completer
 
     compilation.use_cache()
     model = Completer(*weights.load(values.checkpoint, "complete"), mesh, values.refine)
     if corpus := as_corpus(Path(data[0])):
         common.expect_inputs(data, 1)
+        if values.truth:
+            raise InputError(
+                "A corpus holds its own truth, so --truth is only for a tracking file."
+            )
         split = values.split or ("test" if len(corpus.test_start) else "validation")
         share = model.card.config.scenes.validation if split == "validation" else None
         benchmark = scoring.benchmark_of(corpus, share, values.every)
@@ -71,14 +78,16 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
             )
         text += f"\n\n{report.benchmark_report(scores)}"
     else:
-        scores = scoring.score_recording(
-            model, common.read_recording(values, data).tracks, values.seed
-        )
-        hid = "Hid {points:,} observed points, in {gaps:,} gaps.".format(**scores["estimate"])
-        table = report.table(scores, report.ERRORS | report.COVERAGE)
-        text = f"{hid}\n\n{table}\n\n{report.verdict(scores)}"
+        recording = common.read_recording(values, data)
+        print(recording.describe(), file=sys.stderr)
+        if values.truth:
+            truth = recording.truth_from(common.read_recording(values, values.truth))
+            found = score_against(model, recording.tracks, truth)
+        else:
+            found = score_on_trials(model, recording.tracks, values.seed)
+        scores, text = found.scores, report.recording_report(found, recording.labels)
     if jax.process_index() == 0:
         print(text)
         if values.out:
             with files.atomic(Path(values.out)) as scratch:
-                scratch.write_text(json.dumps(scores, indent=1))
+                scratch.write_text(files.to_json(scores, indent=1))

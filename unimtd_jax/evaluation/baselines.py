@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from unimtd_jax.data import interpolation
-from unimtd_jax.data.tracks import Tracks
+from unimtd_jax import interpolation
 from unimtd_jax.evaluation.metrics import SceneArray
+from unimtd_jax.tracks import Tracks
 
 
 def _linear_fit(xy: SceneArray) -> SceneArray:
@@ -21,8 +21,8 @@ def _linear_fit(xy: SceneArray) -> SceneArray:
 
 
 def _interpolated(fill: Callable[[Tracks], np.ndarray], xy: SceneArray) -> SceneArray:
-    tracks = Tracks.from_arrays(xy)
-    return tracks.to_arrays(fill(tracks))
+    tracks = Tracks.from_grid(xy)
+    return tracks.to_grid(fill(tracks))
 
 
 BASELINES: dict[str, Callable[[SceneArray], SceneArray]] = {

@@ -1,10 +1,11 @@
 """Scores as tables that read well both in a terminal and as Markdown."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tabulate import tabulate
 
 from unimtd_jax.config import BENCHMARK_FAMILIES
+from unimtd_jax.evaluation.recording import RecordingScores
 
 Scores = Mapping[str, Mapping[str, float]]
 
@@ -44,12 +45,31 @@ def benchmark_report(scores: Scores) -> str:
     )
 
 
-def verdict(scores: Scores) -> str:
-    best = min(("linear", "spline"), key=lambda name: scores[name]["ade"])
-    if not scores[best]["ade"]:
-        return f"Here, {best} interpolation is already exact."
-    ratio = scores["estimate"]["ade"] / scores[best]["ade"]
-    return f"The model's error is {ratio:.2f} times that of the better interpolation, {best}."
+def recording_report(report: RecordingScores, labels: Sequence[str]) -> str:
+    """`labels` name the tracks."""
+    estimate = report.scores["estimate"]
+    verb = "Hid {points:,} observed" if report.untested is not None else "Scored {points:,} hidden"
+    parts = [(verb + " points, in {gaps:,} gaps.").format(**estimate)]
+    lengths = {f"ade_{name}": f"{name} rows" for name in report.lengths}
+    parts.append(table(report.scores, {"ade": "ADE", **lengths, "coverage": "within radius"}))
+    if not report.scores[report.rival]["ade"]:
+        parts.append(f"Here, {report.rival} interpolation is already exact.")
+        return "\n\n".join(parts)
+    lines = [
+        f"The model's error is {estimate['ratio']:.2f} times that of the best interpolation, "
+        f"{report.rival}."
+    ]
+    if report.worst:
+        named = ", ".join(
+            f"{' '.join(labels[track].split())} ({ratio:.2f})" for track, ratio in report.worst
+        )
+        lines.append(f"Of the tracks with much error, it does worst on: {named}.")
+    if report.untested is not None:
+        lines.append(
+            f"{report.untested:.0%} of what is really hidden lies in gaps that could not be "
+            "imitated, and these figures say nothing of it."
+        )
+    return "\n\n".join([*parts, "\n".join(lines)])
 
 
 def _spell(value: float | None) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
@@ -9,20 +10,22 @@ import numpy as np
 from jaxtyping import Float
 from tqdm import tqdm
 
+from unimtd_jax import io
 from unimtd_jax.config import MeshConfig
-from unimtd_jax.data.formats.arrays import ArrayRecording
-from unimtd_jax.data.options import ReadOptions
-from unimtd_jax.data.result import Result
-from unimtd_jax.data.tracks import Tracks
 from unimtd_jax.errors import InputError
-from unimtd_jax.inference import check, pyramid
+from unimtd_jax.inference import windows
 from unimtd_jax.inference.court import fit_to_court
+from unimtd_jax.inference.evidence import OPINIONS
+from unimtd_jax.inference.fill import fill
+from unimtd_jax.inference.network import Network
 from unimtd_jax.inference.sampler import Sampler
-from unimtd_jax.inference.stitch import Estimate, Job, stitch
-from unimtd_jax.inference.windows import most_at_once
+from unimtd_jax.io.arrays import ArrayRecording
+from unimtd_jax.io.options import ReadOptions
+from unimtd_jax.io.pitch import Pitch
+from unimtd_jax.io.recording import Recording
 from unimtd_jax.model.unimtd import UniMTD
 from unimtd_jax.scene import Scene
-from unimtd_jax.tracks import NO_TEAM
+from unimtd_jax.tracks import NO_TEAM, Result, Tracks
 from unimtd_jax.weights import Card, Variables
 
 if TYPE_CHECKING:
@@ -30,16 +33,18 @@ if TYPE_CHECKING:
 
 MAX_SAMPLES = 1000
 MAX_SAMPLED_POINTS = 400_000_000
-_SEATS = (6, 12, 24)
+_MOST_SLOTS = int(__import__("os").environ.get("SLOTS", 24))
 
 
 @dataclasses.dataclass(frozen=True)
 class Completion:
     """Without the first axis if the input had none."""
 
-    xy: Float[np.ndarray, "scenes time agents 2"]  # Observed values are bit for bit as given.
+    xy: Float[
+        np.ndarray, "scenes time agents coordinates"
+    ]  # Observed values are bit for bit as given.
     radius: Float[np.ndarray, "scenes time agents"]  # Holds the truth nine times in ten.
-    samples: Float[np.ndarray, "scenes samples time agents 2"] | None = None
+    samples: Float[np.ndarray, "scenes samples time agents coordinates"] | None = None
     weight: Float[np.ndarray, "scenes samples agents"] | None = None
 
 
@@ -59,43 +64,73 @@ class Completer:
         present: Any = None,
         team: Any = None,
         *,
+        time: Any = None,
         samples: int = 0,
-        horizon: int = 0,
-        max_gap: int | None = None,
         seed: int = 0,
         **options: Any,
     ) -> Completion:
-        """Fills each NaN of `xy`, `[scenes, time, agents, 2]`. `options` include `fps`."""
-        recording = ArrayRecording(
-            {"xy": xy, "present": present, "team": team}, ReadOptions(**options)
-        )
-        arrays = recording.to_arrays(
-            self.complete_tracks(recording.tracks, samples, horizon, max_gap, seed)
-        )
+        """Fills each NaN of an array.
+
+        Args:
+            xy: Positions, `[scenes, time, agents, 2 or 3]`. The first axis is optional.
+            present: `[scenes, time, agents]`, false where an agent is not there.
+            team: `[agents]`: 0 for the ball, and 1 and 2 for the teams.
+            time: Seconds, `[time]` or `[scenes, time]`, if the frames are uneven.
+            samples: How many plausible completions to draw.
+            seed: Seeds the samples.
+            **options: Any flag for reading a file, such as `fps`, `horizon`, `max_gap` or `pitch`.
+
+        Returns:
+            The estimate, its radius, and any samples with their weights.
+        """
+        given = {"xy": xy, "present": present, "team": team, "time": time}
+        recording = ArrayRecording(given, ReadOptions(**options))
+        arrays = recording.to_arrays(self._complete_recording(recording, samples, seed))
         return Completion(
             arrays["xy"], arrays["radius"], arrays.get("samples"), arrays.get("weight")
         )
 
     def complete_table(
-        self,
-        table: "pd.DataFrame",
-        *,
-        samples: int = 0,
-        horizon: int = 0,
-        max_gap: int | None = None,
-        seed: int = 0,
-        **options: Any,
+        self, table: "pd.DataFrame", *, samples: int = 0, seed: int = 0, **options: Any
     ) -> "pd.DataFrame":
-        """A completed copy of a long or wide table. `options` are the fields of `ReadOptions`."""
-        from unimtd_jax.data.formats import providers, sheet
+        """Fills a long or wide table.
 
-        recording = providers.interpret(sheet.from_frame(table), ReadOptions(**options))
-        return recording.to_frame(
-            self.complete_tracks(recording.tracks, samples, horizon, max_gap, seed)
-        )
+        Args:
+            table: Rows of times, agents and positions, as `unimtd complete` reads them.
+            samples: How many completions to draw. The table then stands once for each.
+            seed: Seeds the samples.
+            **options: Any flag for reading a file, such as `fps`, `horizon` or `agent_column`.
+
+        Returns:
+            A copy with the positions filled, any new rows, and the columns `filled` and `radius`.
+        """
+        recording = io.from_table(table, ReadOptions(**options))
+        return recording.to_frame(self._complete_recording(recording, samples, seed))
+
+    def complete_dataset(self, dataset: Any, **options: Any) -> Any:
+        """Fills a soccer provider's tracking data.
+
+        Args:
+            dataset: A kloppy `TrackingDataset`.
+            **options: Any flag for reading a file, such as `max_gap` or `keep_estimates`.
+
+        Returns:
+            A new `TrackingDataset`, in which everyone who is on the pitch has a position.
+        """
+        recording = io.from_dataset(dataset, ReadOptions(**options))
+        return recording.to_dataset(self._complete_recording(recording, 0, 0))
 
     def scene(self, xy: Any, team: Any = None, fps: float | None = None) -> Scene:
-        """Windows, `[scenes, time, agents, 2]` with NaN where hidden, as `module` takes them."""
+        """Windows as `module` takes them.
+
+        Args:
+            xy: Positions, `[scenes, 50, agents, 2]`, with NaN where hidden.
+            team: `[agents]`: 0 for the ball, and 1 and 2 for the teams.
+            fps: Frames a second, if known.
+
+        Returns:
+            A `Scene`, centred and in float32.
+        """
         xy, court = np.asarray(xy, float), self.card.court
         origin = court.origin if court else np.nanmean(xy, (1, 2), keepdims=True)
         observed = np.isfinite(xy).all(-1)
@@ -109,71 +144,35 @@ class Completer:
         self,
         tracks: Tracks,
         samples: int = 0,
-        horizon: int = 0,
-        max_gap: int | None = None,
         seed: int = 0,
+        pitch: Pitch | None = None,
+        heard: Collection[str] = OPINIONS,
     ) -> Result:
-        for name, value, most in (
-            ("samples", samples, MAX_SAMPLES),
-            ("horizon", horizon, 10**6),
-            ("max_gap", max_gap or 0, 2**62),
-            ("seed", seed, 2**32 - 1),
-        ):
+        """Fills the wanted rows, from the opinions that are `heard`."""
+        for name, value, most in (("samples", samples, MAX_SAMPLES), ("seed", seed, 2**32 - 1)):
             if not isinstance(value, numbers.Integral) or not 0 <= value <= most:
                 raise InputError(f"{name} must be a whole number from 0 to {most:,}, not {value}.")
         if not tracks.observed.any():
             raise InputError("No position is observed, so there is nothing to go by.")
-        wanted = tracks.hidden
-        if max_gap is not None:
-            _, lengths = tracks.runs(wanted)
-            wanted[wanted] = np.repeat(lengths <= max_gap, lengths)
-        if horizon:
-            tracks, forecast = tracks.extended(horizon)
-            asked, wanted = wanted, forecast & tracks.present
-            wanted[~forecast] = asked
-        if samples * len(wanted) > MAX_SAMPLED_POINTS:
+        if samples * len(tracks.time) > MAX_SAMPLED_POINTS:
             raise InputError(
-                f"{samples} samples of {len(wanted):,} positions exceed the limit of "
+                f"{samples} samples of {len(tracks.time):,} positions exceed the limit of "
                 f"{MAX_SAMPLED_POINTS:,}."
             )
-
+        court, frames, identity = self.card.court, self.module.config.window, None
+        if court:
+            tracks, identity = fit_to_court(tracks, court)
+        most = max(len(court.team), 24) if court else _MOST_SLOTS
+        slots = self.module.slots or windows.slots_for(tracks, most)
+        # Weights cannot describe many gaps at once, so longer scenes get equally likely samples.
+        weighted = bool(windows.fits_one_window(tracks, frames).all())
+        about = tracks.scenes if court and weighted else 2 + len(tracks.time) // (frames * slots)
+        batch = self.sampler.batch_size(about)
         with tqdm(desc="complete", total=0, unit="window", delay=3, leave=False) as bar:
-            estimate = self._estimate(tracks, wanted, samples, seed, bar)
-        known = ~np.isnan(estimate.xy[:, 0])
-        columns = {
-            "filled": wanted & known,
-            "radius": np.where(known, estimate.radius, np.nan).astype(np.float32),
-        }
-        draws = (estimate.departures, estimate.weight) if samples else (None, None)
-        return Result(tracks, estimate.xy, wanted & known, columns, *draws)
-
-    def _estimate(
-        self, tracks: Tracks, wanted: np.ndarray, samples: int, seed: int, bar: Any
-    ) -> Estimate:
-        court, frames, slot = self.card.court, self.module.config.window, None
-        if court:
-            tracks, slot = fit_to_court(tracks, court)
-        one_window = tracks.scene_frames.max() <= frames
-        crowd = most_at_once(
-            tracks, int(min(tracks.scene_frames.max(), max(frames, 10 * tracks.gap_length.max())))
-        )
-        sizes = (*_SEATS, max(len(court.team), _SEATS[-1])) if court else _SEATS
-        seats = self.module.slots or next((size for size in sizes if size >= crowd), sizes[-1])
-        windows = (
-            len(tracks.scene_frames)
-            if one_window and crowd <= seats
-            else 2 + 2 * len(wanted) // (frames * seats)
-        )
-        job = Job(self.sampler, self.sampler.batch_size(windows), seats, samples, seed, slot, bar)
-        quantile = None
-        if samples and not one_window:
-            # Weights cannot describe many gaps at once, so samples are drawn to be equally likely.
-            strata = np.tile(
-                (np.arange(samples, dtype=np.float32) + 0.5) / samples, (len(tracks.length), 1)
+            network = Network(
+                self.sampler, batch, slots, samples, weighted, int(seed), identity, bar
             )
-            quantile = np.random.default_rng(seed).permuted(strata, axis=1)
-        if court:
-            return stitch(job, tracks, wanted, quantile)
-        estimate = pyramid.fill(job, tracks, wanted, quantile)
-        check.calibrate(job, tracks, wanted).apply(tracks, estimate)
-        return estimate
+            return fill(network, tracks, pitch, heard)
+
+    def _complete_recording(self, recording: Recording, samples: int, seed: int) -> Result:
+        return self.complete_tracks(recording.tracks, samples, seed, recording.pitch)

@@ -1,26 +1,29 @@
-"""Refuses data that a model of one court was not trained for, and seats players it knows."""
-
-import dataclasses
+"""Refuses data that a model of one court was not trained for, and gives its players their slots."""
 
 import numpy as np
 
 from unimtd_jax.config import Court
-from unimtd_jax.data.tracks import Tracks, count_within
 from unimtd_jax.errors import InputError
-from unimtd_jax.tracks import NO_TEAM
+from unimtd_jax.tracks import NO_TEAM, Tracks, count_within
 
+_RATE_SLACK = np.log(4 / 3)
 _ADVICE = "Use --checkpoint=general, which takes any data."
 
 
 def fit_to_court(tracks: Tracks, court: Court) -> tuple[Tracks, np.ndarray | None]:
     """The tracks with their teams; and each one's slot, if slots are identities."""
-    if tracks.fps and court.fps and not 0.75 < tracks.fps / court.fps < 1.33:
+    rates = tracks.fps[tracks.length > 1]
+    if (
+        tracks.in_seconds
+        and court.fps
+        and (odd := np.abs(np.log(rates / court.fps)) > _RATE_SLACK).any()
+    ):
         raise InputError(
-            f"This model works at {court.fps:g} fps, and the data have {tracks.fps:g}. {_ADVICE}"
+            f"This model works at {court.fps:g} fps, and the data have {rates[odd][0]:g}. {_ADVICE}"
         )
-    some = tracks.xy[:1_000_000]
-    steps = np.hypot(*np.diff(some, axis=0).T)[np.diff(tracks.owner[: len(some)]) == 0]
-    away = np.hypot(*(tracks.xy[tracks.observed][::7] - court.origin).T)
+    some = tracks.position[:1_000_000, :2]
+    steps = np.hypot(*np.diff(some, axis=0).T)[np.diff(tracks.track[: len(some)]) == 0]
+    away = np.hypot(*(tracks.position[tracks.observed][::7, :2] - court.origin).T)
     # The fastest tenth, since everyone may be standing still, as before a snap.
     brisk = np.nanquantile(steps, 0.9) / court.pace if (steps > 0).sum() > 100 else 1
     if np.median(away) > 3 * court.spread or not 1 / 10 < brisk < 10:
@@ -50,4 +53,4 @@ def fit_to_court(tracks: Tracks, court: Court) -> tuple[Tracks, np.ndarray | Non
     slot = count_within(sizes)
     if not no_teams:
         slot[order] = np.tile(np.argsort(court.team, kind="stable"), len(sizes))
-    return dataclasses.replace(tracks, team=np.array(court.team)[slot]), slot
+    return tracks.replace(team=np.array(court.team)[slot]), slot

@@ -4,7 +4,7 @@ import functools
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, UInt32
 
 from unimtd_jax import mesh as meshes
 from unimtd_jax.config import MeshConfig
@@ -41,13 +41,13 @@ class Sampler:
     def __call__(
         self,
         scene: Scene,
-        seed: int,
-        samples: int,
+        seeds: UInt32[np.ndarray, " batch"],
         quantile: Float[np.ndarray, "batch agents samples"] | None = None,
+        samples: int = 0,
     ) -> Prediction:
         """Takes host arrays, whose batch divides by the devices. Returns without waiting."""
-        scene, quantile = meshes.put((scene, quantile), meshes.by_scene(self.mesh))
-        return self.program(self.variables, scene, quantile, np.uint32(seed), samples=samples)
+        inputs = meshes.put((scene, seeds, quantile), meshes.by_scene(self.mesh))
+        return self.program(self.variables, *inputs, samples=samples)
 
 
 def _sample(
@@ -55,8 +55,9 @@ def _sample(
     refine: bool,
     variables: Variables,
     scene: Scene,
+    seeds: UInt32[Array, " batch"],
     quantile: Array | None,
-    seed: Int[Array, ""],
     samples: int,
 ) -> Prediction:
-    return model.apply(variables, scene, jax.random.key(seed), samples, quantile, refine)  # type: ignore[return-value]
+    keys = jax.vmap(jax.random.key)(seeds)
+    return model.apply(variables, scene, keys, samples, quantile, refine)  # type: ignore[return-value]

@@ -1,90 +1,138 @@
-"""Trial gaps: observed points hidden in gaps like a file's real ones, with a known truth."""
+"""Trial gaps: observed rows hidden as a file's real gaps are, so that their truth is known."""
 
-import dataclasses
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Int
 
-from unimtd_jax.data.tracks import Tracks
+from unimtd_jax.guides.gaps import EDGES, Gaps
+from unimtd_jax.tracks import Positions, RowFlags, Tracks
 
 INNER, TRAILING, LEADING = range(3)
-_MOST_HIDDEN = 0.2
-_ATTEMPTS = 30
-_EXCERPT_POINTS = 300_000
+# Hiding more at once would take away what the trials should be filled from.
+_MOST_HIDDEN = 0.1
+_MOST_COPIES, _MOST_ROWS = 6, 500_000
+# A trial is tried on the real gap's own track first, and then on others.
+_OWN_ATTEMPTS, _OTHER_ATTEMPTS = 12, 12
+_LEAST_EXCERPT_STEPS, _GAPS_PER_EXCERPT = 3000, 20
 
 
-def real_gaps(tracks: Tracks, wanted: Bool[np.ndarray, " points"]) -> Int[np.ndarray, "gaps 2"]:
-    """Each gap's length and kind, in an order that does not depend on the tracks'."""
-    first, length = tracks.runs(wanted)
-    before, after = (nearest[first] >= 0 for nearest in tracks.nearest)
-    gaps = np.c_[length, np.select([before & after, before], [INNER, TRAILING], LEADING)][
-        before | after
-    ]
-    return gaps[np.lexsort(gaps.T)]
+class Pattern(NamedTuple):
+    """The gaps to imitate."""
+
+    track: Int[np.ndarray, " gaps"]  # -1 for any.
+    length: Int[np.ndarray, " gaps"]
+    kind: Int[np.ndarray, " gaps"]
+
+    @classmethod
+    def of(cls, gaps: Gaps) -> "Pattern":
+        gaps = gaps.take(gaps.edges > 0)
+        trailing = gaps.support[:, EDGES[0]] >= 0
+        kind = np.select([gaps.edges == 2, trailing], [INNER, TRAILING], LEADING)
+        return cls(gaps.track, gaps.length, kind)
 
 
-def excerpt(tracks: Tracks, gaps: Int[np.ndarray, "gaps 2"]) -> Tracks:
-    """Evenly spread stretches of a large recording, each long enough for most of its `gaps`."""
-    every, frames = (
-        len(tracks.xy) // _EXCERPT_POINTS,
-        int(max(2000, 8 * np.quantile(gaps[:, 0], 0.9))),
-    )
-    if every < 2:
-        return tracks
-    stretches = -(-tracks.scene_frames // frames)
-    stretch = (np.cumsum(stretches) - stretches)[tracks.scene][
-        tracks.owner
-    ] + tracks.frame // frames
-    kept = stretch % every == 0
-    some = tracks.select(kept)
-    scene = np.unique(stretch[kept][some.start], return_inverse=True)[1]
-    return dataclasses.replace(some, scene=scene, first_frame=some.first_frame % frames)
+class Trials(NamedTuple):
+    """Copies of a recording, as scenes of their own, each with other trials hidden."""
+
+    tracks: Tracks  # The real gaps are still wanted too.
+    truth: Positions  # NaN but in the trials.
+    source: Int[np.ndarray, " tracks"]  # Each track's number in the recording.
+
+    @property
+    def hidden(self) -> RowFlags:
+        return ~np.isnan(self.truth[:, 0])
 
 
 def draw_trials(
-    tracks: Tracks, gaps: Int[np.ndarray, "gaps 2"], count: int, rng: np.random.Generator
-) -> Int[np.ndarray, " points"]:
-    """Numbers the observed points of up to `count` trial gaps from 0; all others are -1."""
-    trial = np.full(len(tracks.xy), -1)
-    seen = np.add.reduceat(tracks.observed.astype(int), tracks.start)
-    # Tracks are drawn in an order that comes from the data, so that ids never change a result.
-    opening = tracks.xy[tracks.nearest[1][tracks.start]]
-    order = np.lexsort((opening[:, 1], opening[:, 0], tracks.first_frame, tracks.scene))
-    points = np.flatnonzero(tracks.observed)
-    if not len(points) or not len(gaps):
-        return trial
-    so_far, budget, made = np.cumsum(seen[order]), _MOST_HIDDEN * len(points), 0
-    first_seen = np.cumsum(seen) - seen
-    for length, kind in gaps[rng.integers(len(gaps), size=count)]:
-        draws = rng.integers(len(points), size=_ATTEMPTS)
-        rank = np.searchsorted(so_far, draws, side="right")
-        track = order[rank]
-        low, high = points[first_seen[track]], points[first_seen[track] + seen[track] - 1]
-        inner = points[first_seen[track] + so_far[rank] - 1 - draws] + 1
-        begin = (inner, high - length + 1, low)[kind]
-        # Whatever the kind, two observed frames are left on each closed side.
-        fits = (begin >= low + 2 * (kind != LEADING)) & (
-            begin + length - 1 <= high - 2 * (kind != TRAILING)
-        )
-        for first in begin[fits]:
-            span = slice(first, first + length)
-            inside = tracks.observed[span]
-            beside = [
-                point
-                for point, closed in (
-                    (first - 1, kind != LEADING),
-                    (first + length, kind != TRAILING),
-                )
-                if closed
-            ]
-            if (
-                inside.any()
-                and tracks.observed[beside].all()
-                and (trial[max(first - 2, 0) : first + length + 2] < 0).all()
-            ):
-                trial[span] = np.where(inside, made, -1)
+    tracks: Tracks, pattern: Pattern, count: int, rng: np.random.Generator
+) -> Trials | None:
+    """Up to `count` trials; None if there is room for none."""
+    if not len(pattern.track):
+        return None
+    tracks, source = _excerpt(tracks, pattern)
+    copies = []
+    while count > 0 and len(copies) < np.clip(_MOST_ROWS // len(tracks.time), 1, _MOST_COPIES):
+        hidden, made = _place(tracks, source, pattern, count, rng)
+        if not made:
+            break
+        copies.append(hidden)
+        count -= made
+    if not copies:
+        return None
+    joined, hidden = Tracks.concatenate([tracks] * len(copies)), np.concatenate(copies)
+    truth = np.where(hidden[:, None], joined.position, np.nan)
+    return Trials(joined.hiding(hidden), truth, np.tile(source, len(copies)))
+
+
+def _excerpt(tracks: Tracks, pattern: Pattern) -> tuple[Tracks, np.ndarray]:
+    """Evenly spread stretches of a large recording, as scenes; and where each track is from."""
+    every = -(-len(tracks.time) // _MOST_ROWS)
+    if every < 2:
+        return tracks, np.arange(len(tracks.length))
+    steps = max(_LEAST_EXCERPT_STEPS, _GAPS_PER_EXCERPT * np.quantile(pattern.length, 0.9))
+    stretch_time = steps * np.median(tracks.step)
+    stretches = (tracks.duration // stretch_time).astype(int) + 1
+    stretch = (np.cumsum(stretches) - stretches)[tracks.scene][tracks.track]
+    stretch += (tracks.time // stretch_time).astype(int)
+    rows = np.flatnonzero(np.isin(stretch, np.unique(stretch)[::every]))
+    rows = rows[np.argsort(stretch[rows], kind="stable")]
+    stretch, track = stretch[rows], tracks.track[rows]
+    first = np.flatnonzero(np.diff(stretch, prepend=-1) | np.diff(track, prepend=-1))
+    source, scene = track[first], np.unique(stretch[first], return_inverse=True)[1]
+    some = tracks.take(rows, np.diff(first, append=len(rows)), source, scene)
+    return some.replace(time=some.time - some.time // stretch_time * stretch_time), source
+
+
+def _place(
+    tracks: Tracks, source: np.ndarray, pattern: Pattern, count: int, rng: np.random.Generator
+) -> tuple[RowFlags, int]:
+    """The observed rows of up to `count` trials that do not touch, and how many those are."""
+    seen = np.flatnonzero(tracks.observed)
+    hidden = np.zeros(len(tracks.time), bool)
+    if not len(seen):
+        return hidden, 0
+    sightings = np.bincount(tracks.track[seen], minlength=len(source))
+    first_seen = np.cumsum(sightings) - sightings
+    # Tracks go in an order that comes from the data, so that ids never change a result.
+    opening = seen[np.minimum(first_seen, len(seen) - 1)]
+    by_data = np.lexsort((*tracks.position[opening].T, tracks.time[opening], tracks.scene))
+    rank = np.full(max(source.max(), pattern.track.max()) + 2, len(source))
+    np.minimum.at(rank, source[by_data], np.arange(len(source)))
+    order = np.argsort(rank[source] * len(source) + np.argsort(by_data))
+    so_far = np.append(0, np.cumsum(sightings[order]))
+
+    like = np.lexsort((pattern.kind, pattern.length, rank[pattern.track]))
+    like = like[rng.integers(len(like), size=count)]
+    length, kind = pattern.length[like, None], pattern.kind[like, None]
+    low, high = (
+        so_far[np.searchsorted(rank[source[order]], rank[pattern.track[like]], side)][:, None]
+        for side in ("left", "right")
+    )
+    own = (np.arange(_OWN_ATTEMPTS + _OTHER_ATTEMPTS) < _OWN_ATTEMPTS) & (high > low)
+    draws = rng.integers(np.where(own, low, 0), np.where(own, high, len(seen)))
+    place = np.searchsorted(so_far, draws, "right") - 1
+    track = order[place]
+    earliest, latest = seen[first_seen[track]], seen[first_seen[track] + sightings[track] - 1]
+    inner = seen[first_seen[track] + draws - so_far[place]] + 1
+    begin = np.choose(kind, (inner, latest - length + 1, earliest))
+    end = begin + length
+    # Two observed rows are left on each closed side.
+    before, after = (
+        np.all([tracks.observed.take(edge + shift, mode="clip") for shift in shifts], 0)
+        for edge, shifts in ((begin, (-1, -2)), (end, (0, 1)))
+    )
+    fits = (kind == LEADING) | before & (begin - 2 >= earliest)
+    fits &= (kind == TRAILING) | after & (end + 1 <= latest)
+
+    made, budget = 0, _MOST_HIDDEN * len(seen)
+    for begins, ends, fitting in zip(begin, end, fits, strict=True):
+        for first, stop in zip(begins[fitting].tolist(), ends[fitting].tolist(), strict=True):
+            inside = tracks.observed[first:stop]
+            if inside.any() and not hidden[max(first - 3, 0) : stop + 3].any():
+                hidden[first:stop] = inside
                 made, budget = made + 1, budget - inside.sum()
                 break
         if budget <= 0:
             break
-    return trial
+    return hidden, made

@@ -1,112 +1,186 @@
-"""Cuts tracks into the windows that a model takes: a stretch of frames, and a group of agents."""
+"""Cuts the windows that a model takes: one around each gap, at a step that fits the gap.
+
+Gaps of like length that lie close in time share a window, so cost follows the gaps.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
-from unimtd_jax.data.tracks import Tracks, count_within
+from unimtd_jax.guides.gaps import Gaps
+from unimtd_jax.guides.neighbours import nearest_tracks
+from unimtd_jax.tracks import Positions, Tracks, count_within
+
+# How many of a track's steps a window's frame may span.
+_STRIDES = np.unique([1, *np.outer([2, 3], 2 ** np.arange(60)).flat])
+# As shares of a window: the longest gap, and how far apart in time the gaps in one may lie.
+_LONGEST_GAP, _SHARED_TIME = 0.6, 0.3
+# A track that is never seen is followed through overlapping windows, at this stride or a finer.
+_NEVER_SEEN_STRIDE = 16
+_IRREGULAR_STEPS_PER_OCTAVE = 2
+_CROWD_SIZES = (6, 12, 24)
+# Where a crowd must be split, the rest of the slots go to agents that are in view.
+_MOST_ASKING = 0.75
 
 
 class Windows(NamedTuple):
-    first_frame: Int[np.ndarray, " windows"]
-    track: Int[np.ndarray, "windows seats"]  # -1 for an empty seat.
+    """An ask is one gap in one window. Only a gap that is too long for a window has several."""
 
-    def points(
-        self, tracks: Tracks, frames: int
-    ) -> tuple[Int[np.ndarray, "windows time seats"], np.ndarray]:
-        """Each cell's point, and whether an agent is present there."""
-        track = self.track[:, None]
-        offset = (self.first_frame[:, None] + np.arange(frames))[..., None] - tracks.first_frame[
-            track
-        ]
-        inside = (track >= 0) & (offset >= 0) & (offset < tracks.length[track])
-        point = np.where(inside, tracks.start[track] + offset, 0)
-        return point, inside & tracks.present[point]
+    begin: Float[np.ndarray, " windows"]
+    step: Float[np.ndarray, " windows"]
+    track: Int[np.ndarray, "windows slots"]  # -1 for an empty slot.
+    gap: Int[np.ndarray, " asks"]
+    window: Int[np.ndarray, " asks"]  # Rising.
+    slot: Int[np.ndarray, " asks"]
+
+    def times(self, window: np.ndarray, frames: int) -> Float[np.ndarray, "windows time"]:
+        return self.begin[window, None] + self.step[window, None] * np.arange(frames)
 
 
 def cut_windows(
     tracks: Tracks,
-    wanted: Bool[np.ndarray, " points"],
+    gaps: Gaps,
+    filled: Positions,
     frames: int,
-    seats: int,
-    slot: np.ndarray | None,
-    bystanders: bool,
+    slots: int,
+    fixed_step: bool = False,
+    identity: Int[np.ndarray, " tracks"] | None = None,
 ) -> Windows:
-    """Windows that overlap by half, less those with nothing wanted or nothing observed.
-
-    `slot` fixes each track's seat. `bystanders` seats agents that are neither seen nor wanted.
-    """
-    hop = frames // 2
-    latest = np.maximum(tracks.scene_frames - frames, 0)  # The last window ends with its scene.
-    count = -(-latest // hop) + 1
-    end = tracks.first_frame + tracks.length
-    low = np.minimum(
-        np.maximum((tracks.first_frame - frames) // hop + 1, 0), count[tracks.scene] - 1
+    """`fixed_step` is for a model of one frame rate, and `identity` fixes each track's slot."""
+    step, whole_scene = _steps(tracks, gaps, frames, fixed_step)
+    scene, span = tracks.scene[gaps.track], step * (frames - 1)
+    # Frames fall on the rows of a regular track, even if its sensor is out of step with others.
+    phase = np.rint(8 * tracks.time[tracks.start[gaps.track]] / step) % 8 / 8
+    phase *= tracks.regular[gaps.track] & (step < 1.5 * tracks.step[gaps.track])
+    cell = _SHARED_TIME * span
+    tiled = ~whole_scene & (gaps.duration > span - cell)
+    cell = np.where(tiled, span / 2, cell)
+    middle = (gaps.begin + gaps.end) / 2
+    low, high = (
+        (np.where(tiled, time + shift * cell, middle) // cell * ~whole_scene).astype(int)
+        for time, shift in ((gaps.begin, -0.5), (gaps.end, 0.5))
     )
-    high = np.where(end > latest[tracks.scene], count[tracks.scene] - 1, (end - 1) // hop)
-    track = np.repeat(np.arange(len(end)), high - low + 1)
-    index = low[track] + count_within(high - low + 1)
-    first_frame = np.minimum(index * hop, latest[tracks.scene[track]])
-    window = (np.cumsum(count) - count)[tracks.scene[track]] + index
+    gap = np.repeat(np.arange(len(step)), high - low + 1)
+    index = low[gap] + count_within(high - low + 1)
+    keys = np.c_[scene[gap], step[gap], phase[gap], tiled[gap], index]
+    _, example, window = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    order = np.argsort(window, kind="stable")
+    first_ask = np.searchsorted(window[order], np.arange(len(example)))
+    centre = (
+        np.minimum.reduceat(gaps.begin[gap[order]], first_ask)
+        + np.maximum.reduceat(gaps.end[gap[order]], first_ask)
+    ) / 2
+    like = gap[example]
+    centre = np.where(tiled[like], (index[example] + 0.5) * cell[like], centre)
+    step, span, phase = step[like], span[like], phase[like]
+    latest = np.ceil((tracks.duration[scene[like]] - span) / step - phase - 1e-3)
+    frame = np.minimum(np.floor((centre - span / 2) / step - phase + 0.501), latest).clip(0)
+    begin = (frame + phase) * step
 
-    # A track's visit to a window is the points from `begin` to `stop`.
-    begin, stop = (
-        tracks.start[track] + np.clip(frame - tracks.first_frame[track], 0, tracks.length[track])
-        for frame in (first_frame, first_frame + frames)
-    )
-
-    def any_in_visit(flags: np.ndarray) -> np.ndarray:
-        so_far = np.append(0, np.cumsum(flags))
-        return so_far[stop] > so_far[begin]
-
-    asks, seen = any_in_visit(wanted), any_in_visit(tracks.observed)
-    seated = any_in_visit(tracks.present) if bystanders else asks | seen
-    visits = np.flatnonzero(seated & np.isin(window, window[asks]) & np.isin(window, window[seen]))
-    visits = visits[np.argsort(window[visits], kind="stable")]
-    _, sizes = np.unique(window[visits], return_counts=True)
-    if len(sizes) and sizes.max() > seats:
-        before, after = (nearest[(begin + stop - 1)[visits] // 2] for nearest in tracks.nearest)
-        place = np.where(
-            (np.maximum(before, after) >= 0)[:, None],
-            tracks.xy[np.where(before >= 0, before, after)],
-            np.nan,
+    visits, visit = np.unique(window * len(tracks.length) + gaps.track[gap], return_inverse=True)
+    window, track = np.divmod(visits, len(tracks.length))
+    near = np.empty((len(visits), slots + 1), int)
+    distance = np.empty(near.shape)
+    for each in np.unique(span):
+        some = np.flatnonzero(span[window] == each)
+        near[some], distance[some] = nearest_tracks(
+            tracks, filled, track[some], (begin + span / 2)[window[some]], each / 2, slots + 1
         )
-        groups = [
-            group
-            for crowd in np.split(np.arange(len(visits)), np.cumsum(sizes)[:-1])
-            for group in _neighbourhoods(crowd, place, seats)
-            if asks[visits[group]].any()
-        ]
-        visits, sizes = visits[np.concatenate(groups)], np.array([len(group) for group in groups])
-    seating = np.full((len(sizes), seats), -1)
-    seat = count_within(sizes) if slot is None else slot[track[visits]]
-    seating[np.repeat(np.arange(len(sizes)), sizes), seat] = track[visits]
-    return Windows(first_frame[visits[np.cumsum(sizes) - sizes]], seating)
-
-
-def most_at_once(tracks: Tracks, frames: int) -> int:
-    """A bound on the tracks in any stretch of `frames`."""
-    begin = tracks.scene * (tracks.scene_frames.max() + frames) + tracks.first_frame
-    ended = np.searchsorted(
-        np.sort(begin + tracks.length + frames - 1), np.sort(begin), side="right"
+    place = tracks.values_at(filled, track, (begin + span / 2)[window])
+    group = _split_crowds(window, place, near[:, -1] >= 0, int(_MOST_ASKING * slots))
+    seating, slot = _seat(group, track, near, distance, slots, identity)
+    of_group = window[np.unique(group, return_index=True)[1]]
+    order = np.argsort(group[visit], kind="stable")
+    return Windows(
+        begin[of_group],
+        step[of_group],
+        seating,
+        gap[order],
+        group[visit][order],
+        slot[visit][order],
     )
-    return int((np.arange(1, len(begin) + 1) - ended).max())
 
 
-def _neighbourhoods(crowd: np.ndarray, place: np.ndarray, seats: int) -> list[np.ndarray]:
-    """Splits a crowd across its longer side until each part fits, so cost follows its size."""
-    parts = -(-len(crowd) // seats)
+def fits_one_window(tracks: Tracks, frames: int) -> Bool[np.ndarray, " tracks"]:
+    return tracks.duration[tracks.scene] < (frames - 0.5) * tracks.step
+
+
+def slots_for(tracks: Tracks, most: int) -> int:
+    """One of a few sizes that holds the tracks that are ever there at once, so compiling is rare."""
+    enters, leaves = (
+        np.sort(tracks.scene + 1j * tracks.time[row]) for row in (tracks.start, tracks.last)
+    )
+    crowd = (np.arange(1, len(enters) + 1) - np.searchsorted(leaves, enters)).max()
+    return next((size for size in _CROWD_SIZES if crowd <= size <= most), most)
+
+
+def _steps(
+    tracks: Tracks, gaps: Gaps, frames: int, fixed_step: bool
+) -> tuple[Float[np.ndarray, " gaps"], Bool[np.ndarray, " gaps"]]:
+    """The finest step at which each gap, or else its whole scene, fits a window; and which."""
+    step = tracks.step[gaps.track]
+    rounded = 2 ** (
+        np.rint(_IRREGULAR_STEPS_PER_OCTAVE * np.log2(step)) / _IRREGULAR_STEPS_PER_OCTAVE
+    )
+    step = np.where(tracks.regular[gaps.track], step, rounded)
+    of_scene = np.ceil(tracks.duration[tracks.scene[gaps.track]] / step / (frames - 1) - 1e-3).clip(
+        1
+    )
+    if fixed_step:
+        return step, of_scene == 1
+    of_gap = _STRIDES[
+        np.searchsorted(_STRIDES, gaps.duration / step / (_LONGEST_GAP * frames) - 1e-3)
+    ]
+    of_gap = np.where(gaps.edges > 0, of_gap, np.minimum(of_gap, _NEVER_SEEN_STRIDE))
+    return step * np.minimum(of_gap, of_scene), of_scene <= of_gap
+
+
+def _split_crowds(
+    window: np.ndarray, place: np.ndarray, crowded: np.ndarray, most: int
+) -> Int[np.ndarray, " visits"]:
+    """Numbers groups of at most `most` visits, but leaves whole each window that has room."""
+    part = np.zeros(len(window), int)
+    first = np.flatnonzero(np.diff(window, prepend=-1))
+    sizes = np.diff(first, append=len(window))
+    for begin, size in np.c_[first, sizes][(sizes > most) & np.logical_or.reduceat(crowded, first)]:
+        for number, members in enumerate(
+            _neighbourhoods(np.arange(begin, begin + size), place, most)
+        ):
+            part[members] = number
+    return np.unique(window * len(window) + part, return_inverse=True)[1]
+
+
+def _neighbourhoods(crowd: np.ndarray, place: np.ndarray, most: int) -> list[np.ndarray]:
+    """Halves a crowd across its longer side until each part fits."""
+    parts = -(-len(crowd) // most)
     if parts == 1:
         return [crowd]
-    xy = place[crowd]
-    lost = np.isnan(xy[:, 0])
-    # Agents never seen are dealt out among the others, so that each has someone to go by.
-    xy[lost] = (
-        xy[~lost][np.linspace(0, (~lost).sum() - 1, lost.sum()).astype(int)]
-        if not lost.all()
-        else 0
-    )
-    order = crowd[np.argsort(xy[:, np.ptp(xy, axis=0).argmax()], kind="stable")]
+    position = np.nan_to_num(place[crowd])
+    order = crowd[np.argsort(position[:, np.ptp(position, axis=0).argmax()], kind="stable")]
     cut = len(crowd) * (parts // 2) // parts
-    return _neighbourhoods(order[:cut], place, seats) + _neighbourhoods(order[cut:], place, seats)
+    return _neighbourhoods(order[:cut], place, most) + _neighbourhoods(order[cut:], place, most)
+
+
+def _seat(
+    group: np.ndarray,
+    track: np.ndarray,
+    near: np.ndarray,
+    distance: np.ndarray,
+    slots: int,
+    identity: np.ndarray | None,
+) -> tuple[Int[np.ndarray, "groups slots"], Int[np.ndarray, " visits"]]:
+    """Each group's own tracks, and those nearest to any of them; and the slot of each visit."""
+    tracks = max(near.max(), track.max()) + 1
+    near, distance = np.c_[track, near], np.c_[np.full(len(track), -1), distance]
+    pair, distance = (group[:, None] * tracks + near)[near >= 0], distance[near >= 0]
+    pairs, which = np.unique(pair, return_inverse=True)
+    nearest = np.full(len(pairs), np.inf)
+    np.minimum.at(nearest, which, distance)
+    ranked = np.lexsort((nearest, pairs // tracks))
+    pairs = np.sort(pairs[ranked[count_within(np.bincount(pairs // tracks)) < slots]])
+    of_group, seated = np.divmod(pairs, tracks)
+    slot = count_within(np.bincount(of_group)) if identity is None else identity[seated]
+    seating = np.full((group.max() + 1, slots), -1)
+    seating[of_group, slot] = seated
+    return seating, slot[np.searchsorted(pairs, group * tracks + track)]

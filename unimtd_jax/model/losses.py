@@ -32,6 +32,8 @@ COVERAGE = 0.9
 _FEW_POINTS = 20.0
 # The radius, over the anchor's own error scale, below which a scene gains no more weight.
 _EASIEST = 0.05
+# In mean steps, how far from its anchor the truth can be while the scene's scale means anything.
+_FARTHEST = 500.0
 # In mean steps: keeps the weight of a point beside an observation finite.
 _LEAST_ERROR_SCALE = 0.05
 # In mean steps: errors and radii below this are all alike to the radius's loss.
@@ -69,8 +71,7 @@ def total_loss(
     proposal = model.decoder(encoding.features[-1], encoding.context, anchor)
     target = units.to_paths(truth)
     known = by_agent(truth.observed & truth.present)
-    usable = anchor.seen.any((1, 2)) & (units.mean_step > 0)
-    scored = known & anchor.hidden & usable[:, None, None]
+    scored = known & anchor.hidden & shows_its_scale(anchor, units, target, known)[:, None, None]
     scene_weight = scored * (scored.sum((1, 2), keepdims=True) + _FEW_POINTS) ** -config.sparse
     weight = scene_weight * importance(anchor, config) / jnp.maximum(scene_weight.sum(), 1e-9)
     if config.relative:  # Or the hardest scenes would rule, and smooth ones never be refined.
@@ -105,6 +106,14 @@ def total_loss(
     if encoding.routing:
         terms["overflow"] = jnp.mean(jnp.array([each.overflow() for each in encoding.routing]))
     return loss, terms
+
+
+def shows_its_scale(
+    anchor: Anchor, units: Units, target: Paths, known: PointFlags
+) -> Bool[Array, " batch"]:
+    """False where all that is seen stands still, so that the mean step is only rounding."""
+    in_reach = jnp.abs(target - anchor.path).max(2) < _FARTHEST + anchor.spread[:, None, None] * 10
+    return anchor.seen.any((1, 2)) & (units.mean_step > 0) & (in_reach | ~known).all((1, 2))
 
 
 def importance(anchor: Anchor, config: LossConfig) -> PointValues:

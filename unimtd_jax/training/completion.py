@@ -16,7 +16,7 @@ from unimtd_jax.data.dataset import DeviceDataset, cut_scene, make_datasets
 from unimtd_jax.data.masks import draw_masks, with_horizons
 from unimtd_jax.errors import InputError
 from unimtd_jax.model.arrays import by_agent
-from unimtd_jax.model.losses import COVERAGE, importance, total_loss
+from unimtd_jax.model.losses import COVERAGE, importance, shows_its_scale, total_loss
 from unimtd_jax.model.unimtd import UniMTD
 from unimtd_jax.scene import Scene
 from unimtd_jax.training.clips import (
@@ -158,7 +158,7 @@ class CompletionTask:
         anchor = model.anchor(scene, units)
         unit = 1 if self.card.court else jnp.maximum(units.mean_step, 1e-30)[:, None, None]
         error = jnp.linalg.norm(prediction.xy - truth.xy, axis=-1)
-        usable = scene.observed.any((1, 2)) & (units.mean_step > 0)
+        usable = shows_its_scale(anchor, units, units.to_paths(truth), by_agent(truth.observed))
         return {
             "scored": truth.observed & ~visible & usable[:, None, None],
             "family": family,

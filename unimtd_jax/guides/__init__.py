@@ -1,0 +1,1 @@
+"""What a recording says about its own gaps. Arrays in, arrays out, and no weights."""

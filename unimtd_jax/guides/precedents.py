@@ -1,0 +1,156 @@
+"""The stretches of the same scene that began and ended as a gap does: lanes, corridors, strides."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.spatial import cKDTree
+
+from unimtd_jax.guides.gaps import Gaps
+from unimtd_jax.guides.smooth import Smoother
+from unimtd_jax.tracks import Positions, Tracks, count_within
+
+# Their consensus, and the same but shrunk where they disagree.
+KINDS = ("precedents", "cautious precedents")
+_KEPT, _SEARCHED = 10, 48
+# Gaps of like duration share one search, and each stretches what it finds to its own.
+_DURATIONS_PER_OCTAVE = 3
+_STARTS_PER_DURATION, _MOST_STRETCHES = 30, 60_000
+# What makes two stretches alike beside their chord: their place, and their velocity at both ends
+# over these shares of their duration.
+_PLACE_WEIGHT, _VELOCITY_WEIGHTS = 0.4, {0.05: 0.7, 0.2: 0.4}
+_LEAD_SHARE = 0.1
+_MEDIAN_ROUNDS = 3
+_TINY = 1e-300
+
+
+class _Matches(NamedTuple):
+    track: Int[np.ndarray, "gaps kept"]
+    begin: Float[np.ndarray, "gaps kept"]
+    weight: Float[np.ndarray, "gaps kept"]  # 0 where there is none.
+    duration: Float[np.ndarray, " gaps"]
+
+
+def precedents(
+    tracks: Tracks, gaps: Gaps, smoothers: list[Smoother], filled: Positions
+) -> Float[np.ndarray, "gap_rows kinds coordinates"]:
+    """Bends to add to the smooth fill. `filled` has the best guess so far at every row."""
+    found = np.zeros((gaps.length.sum(), len(KINDS), tracks.coordinates), np.float32)
+    filled = np.nan_to_num(filled)
+    matches = _search(tracks, gaps, filled)
+    for smoother in smoothers:
+        some = _Matches(*(field[smoother.batch.number] for field in matches))
+        if some.weight.any():
+            bends = _bends(tracks, smoother, some, filled)
+            found[smoother.batch.gap_rows] = _consensus(bends, some.weight)
+    return found
+
+
+def _search(tracks: Tracks, gaps: Gaps, filled: Positions) -> _Matches:
+    shape = (len(gaps.track), _KEPT)
+    matches = _Matches(np.zeros(shape, int), np.zeros(shape), np.zeros(shape), np.ones(shape[0]))
+    inner = np.flatnonzero(gaps.edges == 2)
+    in_steps = gaps.duration[inner] / np.median(tracks.step)
+    level = np.rint(_DURATIONS_PER_OCTAVE * np.log2(in_steps) + 1e-3)
+    hidden_so_far = np.cumsum(~tracks.observed, dtype=float)[:, None]
+    for each in np.unique(level):
+        members = inner[level == each]
+        duration = np.quantile(gaps.duration[members], 0.5, method="lower")
+        track, begin = _stretches(tracks, duration, hidden_so_far)
+        if len(track) < _SEARCHED:
+            continue
+        known = _key(tracks, filled, track, begin, np.full(len(track), duration))
+        asked = _key(
+            tracks, filled, gaps.track[members], gaps.begin[members], gaps.duration[members]
+        )
+        # One more axis keeps the scenes apart, as no position may pass between them.
+        size = np.linalg.norm(np.ptp(np.r_[known, asked], axis=0)) or 1.0
+        tree = cKDTree(
+            np.c_[known, 4 * size * tracks.scene[track]], balanced_tree=False, compact_nodes=False
+        )
+        asked = np.c_[asked, 4 * size * tracks.scene[gaps.track[members]]]
+        distance, index = tree.query(asked, _SEARCHED, eps=0.5, distance_upper_bound=2 * size)
+        exists = np.isfinite(distance)
+        track, begin = track[index * exists], begin[index * exists]
+        # Of stretches that overlap, only the closest counts.
+        overlap = (track[:, None] == track[..., None]) & (
+            np.abs(begin[:, None] - begin[..., None]) < duration / 2
+        )
+        counts = exists & ~(overlap & np.tri(_SEARCHED, k=-1, dtype=bool)).any(2)
+        weight = counts / (distance / size + 1e-9) ** 2
+        order = np.argsort(~counts, axis=1, kind="stable")[:, :_KEPT]
+        for field, values in zip(matches, (track, begin, weight), strict=False):
+            field[members] = np.take_along_axis(values, order, 1)
+        matches.duration[members] = duration
+    return matches
+
+
+def _stretches(
+    tracks: Tracks, duration: float, hidden_so_far: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The track and the start of stretches that are observed throughout."""
+    rows_apart = np.maximum(
+        np.rint(duration / _STARTS_PER_DURATION / tracks.step),
+        -(-len(tracks.time) // _MOST_STRETCHES),
+    ).astype(int)
+    count = (tracks.length - 1) // rows_apart
+    track = np.repeat(np.arange(len(count)), count)
+    row = tracks.start[track] + 1 + count_within(count) * rows_apart[track]
+    begin, lead = tracks.time[row], np.maximum(duration * _LEAD_SHARE, tracks.step[track]) * 0.999
+    whole = (begin - lead >= tracks.time[tracks.start[track]]) & (
+        begin + duration + lead <= tracks.time[tracks.last[track]]
+    )
+    whole &= (
+        tracks.values_at(hidden_so_far, track, begin + duration)[:, 0] == hidden_so_far[row - 1, 0]
+    )
+    return track[whole], begin[whole]
+
+
+def _key(
+    tracks: Tracks, filled: Positions, track: np.ndarray, begin: np.ndarray, duration: np.ndarray
+) -> Float[np.ndarray, "stretches features"]:
+    first, last = (tracks.values_at(filled, track, time) for time in (begin, begin + duration))
+    parts = [_PLACE_WEIGHT * (first + last) / 2, last - first]
+    for share, weight in _VELOCITY_WEIGHTS.items():
+        lead = np.maximum(duration * share, tracks.step[track])
+        into = first - tracks.values_at(filled, track, begin - lead)
+        out_of = tracks.values_at(filled, track, begin + duration + lead) - last
+        parts += [
+            weight * (step * (duration / lead)[:, None] - parts[1]) for step in (into, out_of)
+        ]
+    return np.concatenate(parts, 1)
+
+
+def _bends(
+    tracks: Tracks, smoother: Smoother, matches: _Matches, filled: Positions
+) -> Float[np.ndarray, "batch length kept coordinates"]:
+    gaps, support = smoother.batch.gaps, smoother.observed.shape[1]
+    speedup = (matches.duration / gaps.duration)[:, None, None]
+    elapsed = (tracks.time[smoother.batch.support_and_rows] - gaps.begin[:, None])[..., None]
+    track, time = matches.track[:, None], matches.begin[:, None] + elapsed * speedup
+    paths = tracks.values_at(filled, track, time)
+    # Beyond its track's ends, a precedent goes on as the gap's own track does.
+    time = time[:, :support]
+    beyond = time - time.clip(tracks.time[tracks.start[track]], tracks.time[tracks.last[track]])
+    own_time = gaps.begin[:, None, None] + elapsed[:, :support] - beyond / speedup
+    own = tracks.values_at(filled, gaps.track[:, None, None], own_time)
+    paths[:, :support] += smoother.observed[:, :, None] - own
+    return smoother.bend(paths.reshape(*paths.shape[:2], -1)).reshape(
+        len(paths), -1, *paths.shape[2:]
+    )
+
+
+def _consensus(
+    bends: Float[np.ndarray, "batch length kept coordinates"], closeness: np.ndarray
+) -> Float[np.ndarray, "batch length kinds coordinates"]:
+    """A weighted median of whole paths, by Weiszfeld's iteration."""
+    weight = closeness
+    for _ in range(_MEDIAN_ROUNDS):
+        share = weight / (weight.sum(1, keepdims=True) + _TINY)
+        middle = (share[:, None, None] @ bends)[:, :, 0]
+        away = bends - middle[:, :, None]
+        deviation = np.einsum("blkc,blkc->bk", away, away)
+        scatter = (deviation * share).sum(1)
+        weight = closeness / np.sqrt(deviation / (scatter[:, None] + _TINY) + 0.1)
+    signal = np.einsum("blc,blc->b", middle, middle)
+    return np.stack([middle, middle * (signal / (signal + scatter + _TINY))[:, None, None]], 2)

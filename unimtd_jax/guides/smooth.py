@@ -1,0 +1,128 @@
+"""A Gaussian process at the true times, on which the other guides build.
+
+Velocity is a Matérn process, so a long gap tends to a straight line, and rest stays rest.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from unimtd_jax.guides.gaps import Batch, Gaps
+from unimtd_jax.tracks import Positions, Tracks
+
+# The variogram of an integrated Matérn 1/2, 3/2 and 5/2 is a r - b + (b + c r + d r²) exp(-r).
+_INTEGRATED_MATERN = ((1, 1, 0, 0), (2, 3, 1, 0), (8 / 3, 5, 7 / 3, 1 / 3))
+_FAST_SPEEDUP = 6
+_LEAST_NOISE = 1e-13
+_SEARCH_ROWS, _SEARCH_GAPS = 6, 400
+
+
+class Kernel(NamedTuple):
+    """The three variances are relative to that of the main motion."""
+
+    smoothness: int  # How many times velocity can be differentiated, from 0 to 2.
+    memory: float  # The time over which velocity is forgotten.
+    fast: float  # Of a velocity that is forgotten sooner, as in a stride or a swerve.
+    drift: float  # Of a random walk.
+    noise: float  # Of each observation.
+
+    @classmethod
+    def usual(cls, tracks: Tracks) -> "Kernel":
+        """Close to a cubic spline across short gaps."""
+        return cls(0, 20 * float(np.median(tracks.step)), 1e-4, 1e-6, 1e-7)
+
+    def variogram(self, lag: np.ndarray) -> np.ndarray:
+        """Half the expected squared change of position over `lag`, without the noise."""
+        r = np.abs(lag) / self.memory
+        a, b, c, d = _INTEGRATED_MATERN[self.smoothness]
+        decay = np.exp(-r)
+        fast = self.fast / _FAST_SPEEDUP**2
+        linear = a + self.drift + fast * _FAST_SPEEDUP
+        return linear * r + (b + r * (c + d * r)) * decay - b + fast * np.expm1(-_FAST_SPEEDUP * r)
+
+
+class Smoother(NamedTuple):
+    """The process's mean in some gaps, as a weighted sum of their support."""
+
+    batch: Batch
+    weights: Float[np.ndarray, "batch length support"]
+    observed: Float[np.ndarray, "batch support coordinates"]
+
+    @classmethod
+    def of(cls, tracks: Tracks, batch: Batch, kernel: Kernel) -> "Smoother":
+        """Ordinary kriging: the last equation makes the weights sum to 1."""
+        known, exists = tracks.time[batch.support], batch.gaps.support >= 0
+        count, size = exists.shape
+        system = np.zeros((count, size + 1, size + 1))
+        both = exists[:, None] & exists[:, :, None]
+        system[:, :-1, :-1] = kernel.variogram(known[:, None] - known[:, :, None]) * both
+        system[:, range(size), range(size)] = -np.where(exists, kernel.noise + _LEAST_NOISE, 1)
+        system[:, -1, :-1] = system[:, :-1, -1] = exists
+        asked = np.ones((count, size + 1, batch.rows.shape[1]))
+        lag = known[:, :, None] - tracks.time[batch.rows][:, None]
+        asked[:, :-1] = kernel.variogram(lag) * exists[:, :, None]
+        weights = np.linalg.solve(system, asked)[:, :-1].swapaxes(1, 2)
+        return cls(batch, weights, tracks.position[batch.support])
+
+    def fill(self, values: np.ndarray) -> Float[np.ndarray, "batch length columns"]:
+        """From `values` at the support, `[batch, support, columns]`."""
+        origin = values[:, :1]
+        return origin + self.weights @ (values - origin)
+
+    def bend(self, path: np.ndarray) -> Float[np.ndarray, "batch length columns"]:
+        """What `path`, at the support and then the rows, does in the gap that `fill` would miss.
+
+        Adding it to the smooth fill follows `path`, and fills what that leaves unexplained.
+        """
+        size = self.weights.shape[-1]
+        return path[:, size:] - self.fill(path[:, :size])
+
+
+def smoothers(tracks: Tracks, gaps: Gaps, kernel: Kernel) -> list[Smoother]:
+    return [Smoother.of(tracks, batch, kernel) for batch in gaps.batches()]
+
+
+def smooth(tracks: Tracks, smoothers: list[Smoother], elsewhere: Positions) -> Positions:
+    """`elsewhere`, with the process's mean in these gaps."""
+    filled = elsewhere.copy()
+    for smoother in smoothers:
+        filled[smoother.batch.rows] = smoother.fill(smoother.observed)
+    return filled
+
+
+def choose_kernel(tracks: Tracks, trials: Gaps, truth: Positions) -> Kernel:
+    """The kernel with the least error in the `trials`, by a search along each parameter in turn."""
+    trials = trials.take(np.flatnonzero(trials.edges == 2))
+    trials = trials.take(np.arange(0, len(trials.track), len(trials.track) // _SEARCH_GAPS + 1))
+    batches = list(trials.batches(_SEARCH_ROWS))
+    errors: dict[Kernel, float] = {}
+
+    def error(kernel: Kernel) -> float:
+        if kernel not in errors:
+            errors[kernel] = 0.0
+            for batch in batches:
+                smoother = Smoother.of(tracks, batch, kernel)
+                miss = np.linalg.norm(smoother.fill(smoother.observed) - truth[batch.rows], axis=-1)
+                errors[kernel] += np.nan_to_num(miss).mean(1) @ batch.gaps.length
+        return errors[kernel]
+
+    if not batches:
+        return Kernel.usual(tracks)
+    typical = float(np.average(trials.duration, weights=trials.length))
+    starts = [
+        Kernel(smoothness, typical * memory, 100 * noise, noise, noise)
+        for smoothness, memory in ((0, 1), (1, 0.3), (2, 0.2))
+        for noise in (1e-8, 1e-4)
+    ]
+    best = min(starts, key=error)
+    for factor in (30, 4):
+        for name in ("noise", "drift", "fast", "memory"):
+            change = factor ** (1 / 4 if name == "memory" else 1)
+            for direction in (change, 1 / change):
+                for _ in range(4):
+                    tried = best._replace(**{name: getattr(best, name) * direction})
+                    if not error(tried) < 0.999 * error(best):
+                        break
+                    best = tried
+    return best

@@ -1,0 +1,100 @@
+"""From tracks to a result: trials, guides and the network, and then back onto the rows given."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from unimtd_jax import interpolation
+from unimtd_jax.guides import smooth
+from unimtd_jax.guides.gaps import Gaps
+from unimtd_jax.inference import bounds, detail, evidence, trials
+from unimtd_jax.inference.blend import Blend, Fill
+from unimtd_jax.inference.network import Network
+from unimtd_jax.io.pitch import Pitch
+from unimtd_jax.tracks import Result, Tracks
+
+_TRIALS = 600
+
+
+def fill(network: Network, given: Tracks, pitch: Pitch | None, heard: Collection[str]) -> Result:
+    """`heard` names the opinions that may count. A model of one court hears only itself."""
+    tracks = _whole_rows(given)
+    if not tracks.wanted.any():
+        shape = (0, network.samples, tracks.coordinates)
+        gaps, found = (
+            Gaps.of(tracks, tracks.wanted),
+            Fill(tracks.position[:0], np.zeros(0), np.zeros(shape)),
+        )
+        weight = np.full(
+            (len(tracks.length), network.samples), 1 / max(network.samples, 1), np.float32
+        )
+    elif network.sampler.model.court:
+        gaps, found, weight = _by_the_model_alone(network, tracks)
+    else:
+        kernel, blend = _learn(network, tracks, heard)
+        gathered = evidence.gather(network, tracks, tracks.wanted, kernel, blend.heard)
+        gaps, found, weight = gathered.gaps, blend.apply(tracks, gathered), gathered.answer.weight
+        if network.samples and not network.weighted:
+            rng = np.random.default_rng([network.seed, 1])
+            detail.add_detail(tracks, gaps, found.position, found.departures, rng)
+    if pitch and pitch.binding:
+        paths = found.position[:, None] + np.pad(found.departures, ((0, 0), (1, 0), (0, 0)))
+        bounds.bend_inside(tracks, gaps, paths, pitch)
+        found = Fill(paths[:, 0], found.radius, paths[:, 1:] - paths[:, :1])
+    return _onto_rows(given, gaps, found, weight if network.samples else None)
+
+
+def _learn(network: Network, tracks: Tracks, heard: Collection[str]) -> tuple[smooth.Kernel, Blend]:
+    pattern = trials.Pattern.of(Gaps.of(tracks, tracks.wanted))
+    drawn = trials.draw_trials(tracks, pattern, _TRIALS, np.random.default_rng(0))
+    if drawn is None:
+        return smooth.Kernel.usual(tracks), Blend.prior(heard)
+    kernel = smooth.choose_kernel(drawn.tracks, Gaps.of(drawn.tracks, drawn.hidden), drawn.truth)
+    gathered = evidence.gather(network, drawn.tracks, drawn.hidden, kernel, heard)
+    return kernel, Blend.prior(heard).fit(drawn.tracks, gathered, drawn.truth, heard)
+
+
+def _by_the_model_alone(network: Network, tracks: Tracks) -> tuple[Gaps, Fill, np.ndarray]:
+    """Such a model knows no height, so a z is interpolated."""
+    gaps, line = Gaps.of(tracks, tracks.wanted), interpolation.linear(tracks)
+    answer = network.answer(tracks.replace(position=tracks.position[:, :2]), gaps, line[:, :2], [])
+    position = line[gaps.rows]
+    answered = ~np.isnan(answer.position[:, 0])
+    position[answered, :2] = answer.position[answered]
+    position[answered, 2:] = np.nan_to_num(position[answered, 2:])
+    departures = np.pad(answer.departures, ((0, 0), (0, 0), (0, tracks.coordinates - 2)))
+    # Where a window shows nobody, the line may be as far out as anything is on the court.
+    assert network.sampler.model.court is not None
+    radius = np.where(answered, answer.radius, network.sampler.model.court.spread)
+    return gaps, Fill(position, radius, np.nan_to_num(departures, copy=False)), answer.weight
+
+
+def _whole_rows(tracks: Tracks) -> Tracks:
+    """With a z of 0 in flat tracks, and no coordinate in a row that lacks any."""
+    position = np.where(tracks.observed[:, None], np.nan_to_num(tracks.position), np.nan)
+    return tracks.replace(position=position)
+
+
+def _onto_rows(tracks: Tracks, gaps: Gaps, found: Fill, weight: np.ndarray | None) -> Result:
+    rows = gaps.rows
+    kept = tracks.wanted[rows] & ~np.isnan(found.position[:, 0])
+    rows = rows[kept]
+    position, filled = tracks.position.copy(), np.zeros(len(tracks.time), bool)
+    position[rows], filled[rows] = found.position[kept], True
+    radius = np.where(tracks.observed, 0, np.nan).astype(np.float32)
+    radius[rows] = found.radius[kept]
+    departures = np.zeros((len(position), *found.departures.shape[1:]), np.float32)
+    departures[rows] = found.departures[kept]
+
+    for axis in np.flatnonzero(~np.isnan(tracks.position[rows]).all(0)):
+        # Half-observed rows keep what was seen, and the rows between them follow.
+        seen = ~np.isnan(tracks.position[:, axis])
+        miss = np.nan_to_num(tracks.position[:, axis] - position[:, axis]) * seen
+        position[rows, axis] += interpolation.linear(tracks, miss, seen)[rows]
+        position[seen, axis] = tracks.position[seen, axis]
+        pinned = interpolation.linear(tracks, departures[..., axis] * seen[:, None], seen)
+        departures[rows, :, axis] -= pinned[rows]
+    flat = tracks.flat[tracks.track]
+    position[flat, 2:], departures[flat, :, 2:] = np.nan, 0
+    columns = {"filled": filled, "radius": radius}
+    return Result(tracks, position, filled, columns, None if weight is None else departures, weight)
