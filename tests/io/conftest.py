@@ -43,6 +43,6 @@ def complete(cli):
         if fails:
             assert not list(Path().glob("*out*"))
             return message
-        return pd.read_csv(out, float_precision="round_trip", **reading)
+        return pd.read_csv(out, **reading)
 
     return run

@@ -73,6 +73,12 @@ CASES = {
         20,
     ),
     "repeats": (pd.concat([GAPPY, GAPPY[:1].assign(x=3)]), "", "--repeats=first", 10),
+    "one agent twice": (
+        pd.concat([GAPPY[::2], GAPPY[:1].assign(x=3)]).drop(columns="agent"),
+        "",
+        "--repeats=first",
+        5,
+    ),
     "z": (GAPPY.assign(z="left"), "", "--z_column=", 10),
     "confidence": (
         WHOLE.assign(sure=1 - IN_GAP),

@@ -40,6 +40,17 @@ def test_a_long_gap_stays_empty_and_the_forecast_does_not():
     assert np.argwhere(np.isnan(out[..., 0])).tolist() == [[17, 1], [18, 1], [19, 1]]
 
 
+def test_the_truth_has_the_same_rows():
+    recording = ArrayRecording({"xy": TRUTH[:15, :, :2]}, ReadOptions(horizon=6))
+    truth = recording.tracks.to_grid(
+        recording.truth_from(ArrayRecording({"xy": TRUTH}, ReadOptions()))
+    )
+    np.testing.assert_array_equal(truth[0, :20], TRUTH[..., :2])
+    assert np.isnan(truth[0, 20]).all()
+    with pytest.raises(InputError, match="same scenes and agents"):
+        recording.truth_from(ArrayRecording({"xy": TRUTH[:, :1]}, ReadOptions()))
+
+
 def test_a_given_position_never_comes_back_blank():
     recording = ArrayRecording({"xy": TRUTH}, ReadOptions())
     broken = Result(recording.tracks, np.full((40, 3), np.nan), np.ones(40, bool), {})

@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.io.lines import walkers, without
+from tests.io.lines import by_lines, walkers, without
+from unimtd_jax import io
+from unimtd_jax.io.options import ReadOptions
 
 WHOLE = walkers(agents=(1, 2))
 
@@ -39,6 +41,9 @@ def test_sleap(complete):
         columns |= {f"{node}.x": WHOLE.x + shift, f"{node}.y": WHOLE.y, f"{node}.score": 0.8}
     table = pd.DataFrame(columns)
     assert assert_completed(complete, table).head_filled.sum() == 10
+    assert (
+        complete(without(table[::2].assign(track=None, frame=WHOLE.frame))).head_filled.sum() == 5
+    )
     table.loc[40, ["head.x", "head.score"]] = 0, 0.1
     assert complete(table, "--min_confidence=0.5")["head.x"][40] == WHOLE.x[40]
 
@@ -98,6 +103,11 @@ def test_deeplabcut(complete, cli, individuals):
     )
     pd.testing.assert_frame_equal(out, table)
     assert f"{len(header) // 3} tracks" in cli.said
+
+    recording = io.from_table(given, ReadOptions(min_confidence=0.6))
+    out = recording.to_frame(by_lines(recording.tracks, samples=1))
+    pd.testing.assert_frame_equal(out[header], table)
+    assert out[(*header[0][:-1], "filled")].tolist() == [frame == 7 for frame in range(30)]
 
 
 def test_eth_as_first_published_has_y_in_its_fifth_column(complete):

@@ -131,6 +131,8 @@ def test_a_gap_longer_than_the_limit_is_left_whole(complete, limit, filled):
     "text, cause",
     [
         (CLEAN + "7,2,1.5,2.5\n", "row 39 and row 402 give two positions"),
+        (CLEAN + "1e300,2,1.5,2.5\n", "row 402 lies too far"),
+        (CLEAN + f"{-(2**63)},9,1.5,2.5\n", "row 402 lies too far"),
         (CLEAN + "80,2,abc,2.5\n", "row 402 has 'abc' in column x"),
         (CLEAN + ",2,1.5,2.5\n", "row 402 has a position, but no frame"),
         (CLEAN + "80,2\n", "row 402 has 2 fields"),
@@ -336,6 +338,23 @@ def test_a_moved_box_keeps_its_size():
     )
     expected = boxes.assign(x_min=boxes.x_min + 1, x_max=boxes.x_max + 1)
     pd.testing.assert_frame_equal(recording.to_frame(moved), expected)
+
+
+@pytest.mark.parametrize("names", [{}, {"frame": "time", "x": "lon", "y": "lat"}])
+def test_the_truth_is_matched_by_scene_agent_and_time(names):
+    def read(table, **options):
+        return io.from_table(table.rename(columns=names), ReadOptions(**options))
+
+    table = walkers(agents=(1, 2, 3))
+    whole = pd.concat([table.assign(period=1), table.assign(period=2, x=table.x + 1)])
+    part = whole.query("period == 2 and agent > 1 and 5 <= frame < 39")
+    gappy, full = read(without(part), horizon=2), read(whole.astype(float)[::-1])
+    truth = gappy.truth_from(full).reshape(2, 36, 2)
+    expected = read(whole.query("period == 2 and agent > 1 and frame >= 5")).tracks.position
+    np.testing.assert_allclose(truth[:, :35].reshape(-1, 2), expected, atol=1e-6)
+    assert np.isnan(truth[:, 35]).all() and gappy.scene_labels == ["2"]
+    with pytest.raises(InputError, match="no position for any"):
+        gappy.truth_from(read(whole.assign(frame=whole.frame + 100)))
 
 
 def test_a_narrow_frame_column_widens():

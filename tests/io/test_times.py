@@ -45,6 +45,11 @@ def test_missing_times_are_spelt_like_the_others(complete, cli, times):
     assert_on_the_line(out, SECONDS)
 
 
+def test_a_time_with_an_exponent_is_no_date(complete):
+    table = at_times(SECONDS).assign(time=[f"{each:.3E}" for each in SECONDS + 0.04])
+    assert_on_the_line(complete(table.iloc[KEPT]), SECONDS)
+
+
 def test_spreadsheet_days_read_back(complete, cli):
     table = at_times(SECONDS).assign(time=45_000 + SECONDS / 86_400)
     out = complete(table.iloc[KEPT])
@@ -65,6 +70,7 @@ def test_each_track_keeps_its_own_rate(complete):
 def test_a_short_track_takes_the_files_rate():
     table = pd.concat([at_times(np.arange(50) / 10), at_times([1.0, 1.3, 1.9], "short")])
     assert tracks_of(table).length.tolist() == [50, 10]
+    assert tracks_of(at_times([1.0, 1.1, 1.4])).length.tolist() == [5]
 
 
 @pytest.mark.parametrize("share", [0.5, 0.8])

@@ -168,7 +168,8 @@ def test_a_data_frame_keeps_its_dtypes_and_objects():
 
 def test_a_workbook_keeps_its_sheet_and_its_text(tmp_path):
     book = openpyxl.Workbook()
-    book.active.title = "Walk"
+    book.active.append(["Notes"])
+    book.active = book.create_sheet("Walk")
     for row in (["A title"], [], [*GAPPY, "note"], *([*row, "=1+1"] for row in GAPPY.to_numpy())):
         book.active.append(row)
     for cell in book.active["E"][3:]:

@@ -13,7 +13,7 @@ from unimtd_jax.io import pitch, placeholders, rates
 from unimtd_jax.io.options import ReadOptions
 from unimtd_jax.io.recording import Recording, counted
 from unimtd_jax.io.timeline import wanted_rows
-from unimtd_jax.tracks import NO_TEAM, Result, Tracks, check_size, checked_fps
+from unimtd_jax.tracks import NO_TEAM, Positions, Result, Tracks, check_size, checked_fps
 
 _OUTPUTS = ("xy", "radius", "samples", "weight", "covariance", "gain")
 _COVARIANCE = np.array(
@@ -55,6 +55,7 @@ class ArrayRecording(Recording):
         placeholders.refuse_unnamed(tracks, tracks.position, options)
         self.pitch = pitch.resolve(options.pitch, tracks.position)
         self.labels = [str(agent) for agent in range(len(team))] * len(xy)
+        self.scene_labels = [str(scene) for scene in range(len(xy))]
 
     def describe(self) -> str:
         shape = list(np.shape(self._arrays["xy"]))
@@ -104,6 +105,19 @@ class ArrayRecording(Recording):
             departures=samples.transpose(0, 3, 2, 1, 4).reshape(len(radius), -1, size),
             weight=weight.swapaxes(1, 2).reshape(scenes * agents, -1),
         )
+
+    def truth_from(self, full: Recording) -> Positions:
+        own = self.tracks.to_grid(self.tracks.time).shape
+        truth = (
+            full.tracks.to_grid(full.tracks.position) if isinstance(full, ArrayRecording) else None
+        )
+        if truth is None or truth.shape[:3:2] != own[::2]:
+            raise InputError("The truth for arrays must be arrays with the same scenes and agents.")
+        lacking = max(own[1] - truth.shape[1], 0)
+        truth = np.pad(
+            truth[:, : own[1]], ((0, 0), (0, lacking), (0, 0), (0, 0)), constant_values=np.nan
+        )
+        return self._as_truth(truth.swapaxes(1, 2).reshape(-1, truth.shape[-1]))
 
     def check_output(self, path: Path, samples: int) -> None:
         if path.suffix.lower() != ".npz":

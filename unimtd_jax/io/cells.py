@@ -165,7 +165,7 @@ def plain_number(label: str) -> str:
 
 def folded(label: str) -> str:
     """The same for labels that differ only in letter case, Unicode form or a number's spelling."""
-    return unicodedata.normalize("NFKC", plain_number(label)).casefold()
+    return plain_number(unicodedata.normalize("NFKC", label)).casefold()
 
 
 def as_text(values: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:

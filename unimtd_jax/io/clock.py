@@ -17,7 +17,7 @@ from unimtd_jax.errors import InputError
 from unimtd_jax.io import cells
 
 _STOPWATCH = r"(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)"
-_DATE = r"\d+[-/.]\w+[-/.]\d+"
+_DATE = r"\d+([-/.])(\d\d?|[A-Za-z]{3})\1\d+"
 _HOUR, _DAY = 3600, 86400
 _MOST_DIGITS = 9
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -38,6 +38,12 @@ class Clock(NamedTuple):
     write: Callable[[np.ndarray, int | None], Any]  # Values for the column, from ticks and digits.
     seconds_per_tick: float = 1.0
     is_time_of_day: bool = False
+
+    @property
+    def middle(self) -> float:
+        """A typical tick, whatever strays there are."""
+        known = self.ticks[np.isfinite(self.ticks)]
+        return float(np.median(known[:: len(known) // 1000 + 1])) if len(known) else 0.0
 
     def spell(self, ticks: np.ndarray, tolerance: float) -> Any:
         """With the column's own decimals, or as many more as keep within `tolerance`."""
@@ -153,10 +159,11 @@ def _unit(clock: Clock, name: str) -> float:
     for seconds, pattern, _ in _UNITS:
         if re.search(pattern, name, re.IGNORECASE):
             return seconds
+    typical = clock.origin + clock.middle
     for seconds, _, least in _UNITS:
-        if clock.origin > least:
+        if typical > least:
             return seconds
-    if _SPREADSHEET_DAYS[0] < clock.origin < _SPREADSHEET_DAYS[1]:
+    if _SPREADSHEET_DAYS[0] < typical < _SPREADSHEET_DAYS[1]:
         steps = np.diff(np.unique(clock.ticks[np.isfinite(clock.ticks)]))
         is_fine = clock.digits is None or clock.digits > _DAY_DIGITS
         is_quick = len(steps) and np.median(steps) < _SHORTEST_SECONDS

@@ -77,6 +77,8 @@ _NOT_POSITIONS = re.compile(
     r"[vad]|(vel|velocity|speed|acc|accel|acceleration|dir|direction|size|var|std|gyro|force)\d*"
 )
 _MOST_SUBHEADINGS = 3
+# What the first column of a position may be called.
+_FIRST_COLUMNS = {*columns.ALIASES["x"], *(box[0] for box in (*columns.BOXES, *columns.CORNERS))}
 
 
 class Layout(NamedTuple):
@@ -91,6 +93,13 @@ def layout_of(sheet: Sheet, options: ReadOptions) -> Layout:
     if name and name not in FORMATS:
         raise unknown_name("format", name, FORMATS)
     known = [each for each in KNOWN if name in ("", each.name)]
+    if (levels := sheet.levels) is not None:
+        head = [[str(each), *map(str, levels.get_level_values(each))] for each in levels.names]
+        if stacked := _stacked(sheet, head, known, options):
+            return stacked
+        raise InputError(
+            "the columns' levels are not DeepLabCut's or SoccerTrack's. Give each column one name."
+        )
     if sheet.names is None:
         head = sheet.head()
         if not head:
@@ -183,8 +192,7 @@ def _only_words(row: Sequence[str]) -> bool:
 
 def _header_row(head: list[list[str]], options: ReadOptions) -> int | None:
     """The first row that names positions; failing that, a full row of words above the numbers."""
-    named = {plain(options.x_column or ""), *columns.ALIASES["x"]} - {""}
-    named |= {box[0] for box in (*columns.BOXES, *columns.CORNERS)}
+    named = (_FIRST_COLUMNS | {plain(options.x_column or "")}) - {""}
     if any({"period", "frame", "time", "ball", ""} <= set(map(plain, row)) for row in head[2:3]):
         raise InputError(
             "it is Metrica data. Give the home and the away file, with --format=kloppy:metrica."
@@ -269,8 +277,10 @@ def _stacked(
             axis if each == owner else "" for each, axis in zip(owners, level["axis"], strict=True)
         ]
         point = _own_point(own, options)
-        if point is None:
+        if point is None and _FIRST_COLUMNS.union("y").isdisjoint(map(plain, own)):
             continue
+        if point is None:
+            raise InputError(f"{name} has neither a whole box nor both x and y.")
         if team:
             name = agent = "ball" if team.lower() in ("ball", "3") else name
         team = team and f"team {team}"
@@ -283,5 +293,6 @@ def _stacked(
         "_".join(filter(None, (*owner, axis)))
         for owner, axis in zip(owners, level["axis"], strict=True)
     ]
-    sheet = sheet.under(end, ["frame", *names[1:]], fixed_header=head[top:end])
+    rows = end if sheet.levels is None else 0
+    sheet = sheet.under(rows, ["frame", *names[1:]], fixed_header=head[top:end])
     return _finished(sheet, points, options.with_defaults(**dict(found.defaults)), found)

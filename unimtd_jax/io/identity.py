@@ -48,6 +48,7 @@ class Identity(NamedTuple):
     agent: Labels
     keypoint: Labels
     team: Labels
+    scene_parts: list[Labels]  # One for each column of scenes.
     found: dict[str, list[int]]  # The columns of each role.
 
 
@@ -78,6 +79,8 @@ def identify(layout: Layout, ticks: np.ndarray, sample_column: int | None) -> Id
     keypoint = labels(column.get("keypoint")).without(lambda name: not name)
     agent = labels(column.get("agent"))
     second = columns.find(names, "agent", None, layout.format.second_ids or ["?"])
+    if second is None and not any(agent.names):  # As SLEAP leaves it for a single animal.
+        agent, column["agent"] = nobody, None
     if column.get("agent") is not None:
         agent = _without_blanks(agent, layout.format.no_id, [scene, keypoint.codes], ticks)
         if second is not None and (agent.codes < 0).any():
@@ -99,7 +102,9 @@ def identify(layout: Layout, ticks: np.ndarray, sample_column: int | None) -> Id
     series[used] = _combined(individual[used], keypoint.codes[used])
     found = {role: [index] for role, index in column.items() if index is not None}
     found |= {"scene": list(scene_labels)} if scene_labels else {}
-    return Identity(series, scene, individual, agent, keypoint, team, found)
+    return Identity(
+        series, scene, individual, agent, keypoint, team, [*scene_labels.values()], found
+    )
 
 
 def refuse_unnamed_ids(

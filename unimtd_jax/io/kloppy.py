@@ -74,7 +74,7 @@ class DatasetRecording(_MatchRecording):
         if "z" in table:
             table["z"] *= self._metres[2]
         super().__init__(table, options, own)
-        is_given = ~self.timeline.is_new[self.slots()]
+        is_given = ~self.timeline.is_new[self.placement.slots()]
         self.tracks = self.tracks.replace(wanted=self.tracks.wanted & is_given)
 
     def to_dataset(self, result: Result) -> Any:

@@ -28,6 +28,11 @@ class Rates(NamedTuple):
     jitter: Float[np.ndarray, " tracks"]  # How far its times stray from the grid, in steps.
     resolution: float = 0.0  # Every interval is a multiple of this; 0 if there is no such time.
 
+    @property
+    def leeway(self) -> Float[np.ndarray, " tracks"]:
+        """How far apart two spellings of one time may lie."""
+        return np.minimum(2 * self.jitter + NOISE, _ON_GRID) * self.step
+
     def usual_step(self, length: np.ndarray) -> float:
         """That of the median row."""
         order = np.argsort(self.step)
@@ -119,7 +124,7 @@ def _quantile(values: np.ndarray, count: np.ndarray, share: float) -> np.ndarray
     group = np.repeat(np.arange(len(count)), count)
     ordered = np.append(values[np.lexsort((values, group))], 1)
     place = np.where(count > 0, np.cumsum(count) - count + share * (count - 1), len(values))
-    return (ordered[np.floor(place).astype(int)] + ordered[np.ceil(place).astype(int)]) / 2
+    return np.interp(place, np.arange(len(ordered)), ordered)
 
 
 def _estimate(intervals: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

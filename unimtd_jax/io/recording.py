@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from unimtd_jax.errors import InputError
 from unimtd_jax.io.options import ReadOptions
 from unimtd_jax.io.pitch import Pitch
-from unimtd_jax.tracks import Result, Tracks
+from unimtd_jax.tracks import Positions, Result, Tracks
 
 _MOST_NAMES = 8
 
@@ -17,6 +18,7 @@ class Recording(abc.ABC):
     options: ReadOptions  # As given, with what the format itself implies.
     pitch: Pitch | None
     labels: list[str]  # What the file calls each track.
+    scene_labels: list[str]
     breaks = 0  # How many long breaks got no rows.
 
     @abc.abstractmethod
@@ -33,6 +35,19 @@ class Recording(abc.ABC):
 
     @abc.abstractmethod
     def write(self, path: Path, result: Result) -> None: ...
+
+    @abc.abstractmethod
+    def truth_from(self, full: "Recording") -> Positions:
+        """The positions that `full` gives for this recording's rows; NaN where it gives none."""
+
+    def _as_truth(self, position: Positions) -> Positions:
+        """With this recording's coordinates."""
+        if np.isnan(position).all():
+            raise InputError(
+                "The truth has no position for any scene, agent and time of the data. Both need "
+                "the same ids and clock."
+            )
+        return np.c_[position, np.full(len(position), np.nan)][:, : self.tracks.coordinates]
 
     def never_seen(self) -> list[str]:
         """The labels of the tracks that are asked for, and have no observed coordinate."""

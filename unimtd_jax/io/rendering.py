@@ -13,7 +13,7 @@ from unimtd_jax.tracks import Result
 if TYPE_CHECKING:
     from unimtd_jax.io.table import TableRecording
 
-# A new time may move by this many steps, to be spelt like the others or to match another agent's.
+# A new time may move by this many steps, to be spelt like the others.
 _LEEWAY = 0.25
 
 
@@ -26,7 +26,7 @@ class Rendering:
         self.columns = {index: given[index].reset_index(drop=True) for index in given}
         if timeline.is_new.any():
             is_written = np.zeros(len(timeline.tick), bool)
-            is_written[recording.slots()[result.changed]] = True
+            is_written[recording.placement.slots()[result.changed]] = True
             if len(new := np.flatnonzero(timeline.is_new & is_written)):
                 self._add_rows(new)
 
@@ -61,7 +61,7 @@ class Rendering:
         slots = len(recording.timeline.tick)
         if len(recording.points) == 1 and len(recording.tracks.time) == slots:
             return self.slot
-        rows, own = recording.rows_of_point(point)
+        rows, own = recording.placement.rows_of_point(point)
         found = np.full(slots + 1, -1)
         found[own] = rows
         return found[self.slot]
@@ -135,8 +135,7 @@ class Rendering:
         known, wanted = given.to_numpy(), moments[new]
         nearest = np.searchsorted((known[1:] + known[:-1]) / 2, wanted)
         slot, series = given.index.to_numpy()[nearest], timeline.series_of(new)
-        leeway = np.minimum(2 * rates.jitter[series] + NOISE, _LEEWAY) * rates.step[series]
-        is_twin = np.abs(known[nearest] - wanted) <= (self._exactness() or leeway)
+        is_twin = np.abs(known[nearest] - wanted) <= (self._exactness() or rates.leeway[series])
         is_twin &= timeline.scene[timeline.series_of(slot)] == timeline.scene[series]
         return np.where(is_twin, timeline.row[slot], -1)
 
@@ -182,7 +181,7 @@ class Rendering:
         tolerance = self._exactness() or tolerance
         if clock is not recording.clocks.main:
             ticks = timeline.spread(clock.ticks)
-            tolerance = self._exactness() * abs(timeline.pace(clock.ticks)[1]) or np.inf
+            tolerance = self._exactness() * abs(timeline.slope(clock.ticks)[1]) or np.inf
             if recording.timing.true_clock:
                 twin = np.full(len(twin), -1)
         source = self.source.copy()

@@ -6,6 +6,7 @@ import contextlib
 import csv
 import dataclasses
 import gzip
+import itertools
 import lzma
 import re
 import zipfile
@@ -64,6 +65,7 @@ class Sheet:
     fixed_header: list[list[str]] | None = None  # Of a format that allows no further columns.
     subheadings: Sequence[list[str]] = ()  # Rows of labels or units below the names.
     schema: pa.Schema | None = None  # Of a Parquet file.
+    levels: pd.MultiIndex | None = None  # A DataFrame's columns, if they have named levels.
     title: str | None = None  # Of a workbook's sheet.
 
     def head(self, rows: int = 30) -> list[list[str]]:
@@ -90,6 +92,10 @@ def suffix_of(path: Path) -> str:
 def from_frame(table: pd.DataFrame) -> Sheet:
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"The table must be a pandas DataFrame, not {type(table).__name__}.")
+    if table.columns.nlevels > 1 and all(table.columns.names) and table.index.nlevels == 1:
+        numbered = table.set_axis(range(1, table.shape[1] + 1), axis=1)
+        numbered.insert(0, 0, table.index)
+        return Sheet(numbered, ["frame", *table.columns], levels=table.columns)
     if any(name is not None and name not in table.columns for name in table.index.names):
         table = table.reset_index()
     return Sheet(table.set_axis(range(table.shape[1]), axis=1), list(table.columns))
@@ -140,28 +146,25 @@ def _numbered(table: pa.Table) -> pd.DataFrame:
 
 
 def _read_workbook(path: Path) -> Sheet:
-    """Its first sheet, with the stored value of each formula."""
+    """The first sheet that holds a table, with the stored value of each formula."""
     import openpyxl
 
     try:
         with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-        if size <= MAX_FILE_BYTES:
-            with contextlib.closing(openpyxl.load_workbook(path, True, data_only=True)) as book:
-                first = book.worksheets[0]
-                first.reset_dimensions()  # Some programs state them wrongly.
-                rows = list(first.values)
+            if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
+                raise ValueError(f"it unpacks to more than {MAX_FILE_BYTES >> 30} GB")
+        with contextlib.closing(openpyxl.load_workbook(path, True, data_only=True)) as book:
+            for page in book.worksheets:
+                page.reset_dimensions()  # Some programs state them wrongly.
+                table = pd.DataFrame(itertools.zip_longest(*page.values), dtype=object).T
+                table.index += 1
+                table = table.dropna(how="all").dropna(axis=1, how="all")
+                if table.shape[1] >= 3:
+                    table.columns = range(table.shape[1])
+                    return Sheet(table, None, suffix=WORKBOOK, title=page.title)
     except Exception as error:  # openpyxl passes on whatever its parsers raise.
         raise InputError(f"it is not a whole .xlsx workbook ({error}).") from error
-    if size > MAX_FILE_BYTES:
-        raise _too_large()
-    table = pd.DataFrame(rows, range(1, len(rows) + 1), dtype=object)
-    table = table.dropna(how="all").dropna(axis=1, how="all")
-    if table.shape[1] < 3:
-        raise InputError("its first sheet holds no table of three or more columns.")
-    return Sheet(
-        table.set_axis(range(table.shape[1]), axis=1), None, None, WORKBOOK, title=first.title
-    )
+    raise InputError("no sheet holds a table of three or more columns.")
 
 
 @contextlib.contextmanager

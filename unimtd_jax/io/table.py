@@ -8,8 +8,9 @@ import pandas as pd
 
 from unimtd_jax import interpolation
 from unimtd_jax.errors import InputError
-from unimtd_jax.io import cells, formats, identity, pitch, placeholders, positions, saving
+from unimtd_jax.io import cells, formats, identity, matching, pitch, placeholders, positions, saving
 from unimtd_jax.io.options import ReadOptions
+from unimtd_jax.io.placement import Placement
 from unimtd_jax.io.positions import Given
 from unimtd_jax.io.recording import Recording, counted, listed
 from unimtd_jax.io.rendering import Rendering
@@ -17,7 +18,7 @@ from unimtd_jax.io.sheet import Sheet
 from unimtd_jax.io.teams import team_codes
 from unimtd_jax.io.timeline import Timeline, wanted_rows
 from unimtd_jax.io.timing import Clocks, Timing
-from unimtd_jax.tracks import Result, Tracks, check_size, ranges
+from unimtd_jax.tracks import Positions, Result, Tracks
 
 if TYPE_CHECKING:
     from unimtd_jax.io.globe import Globe
@@ -48,18 +49,13 @@ class TableRecording(Recording):
         timeline = Timeline.of_rows(who.series, self.clocks.main.ticks, who.scene)
         self._refuse_single_rows(timeline)
         self.timing = Timing.of(timeline, self.clocks, options)
-        observed, present = (
-            np.any(each, 0)[timeline.row]
-            for each in (
-                [~np.isnan(each.values[:, 0]) for each in given],
-                [each.present != 0 for each in given],
-            )
-        )
+        observed = np.any([each[:, 0] for each in self.is_given], 0)[timeline.row]
+        present = np.any([each.present != 0 for each in given], 0)[timeline.row]
         grid = self.timing.grid(self.clocks, options.every)
         self.timeline = timeline.with_asked(self.timing.rates, observed, present, options, grid)
         self.breaks = self.timeline.breaks
         del timeline
-        self._place_tracks(given)
+        self.placement = placement = Placement.of(self.timeline, given)
         tracks, written = self._gather(given, who)
         del given, who
         if self._sample_column() is None:
@@ -69,13 +65,11 @@ class TableRecording(Recording):
             tracks = self._in_metres(tracks)
         is_forecast = np.zeros(0, bool)
         if options.max_gap is not None:
-            is_forecast = self.slots() > self.timeline.last_given[self.series][tracks.track]
+            is_forecast = (
+                placement.slots() > self.timeline.last_given[placement.series][tracks.track]
+            )
         self.tracks = tracks.replace(wanted=wanted_rows(tracks, options.max_gap, is_forecast))
         self.pitch = pitch.resolve(options.pitch, tracks.position, layout.format.pitch)
-
-    def slots(self) -> np.ndarray:
-        """The slot of each row of the tracks."""
-        return ranges(self.first_slot, self.length)
 
     def describe(self) -> str:
         def named(indices: list[int] | tuple[int, ...]) -> str:
@@ -90,29 +84,35 @@ class TableRecording(Recording):
             found = {getattr(each, role) for each in self.points} - {None}
             if found and (role != "confidence" or self.options.min_confidence is not None):
                 roles[role] = named(sorted(found))
-        kind = f" of {self.format}" * bool(self.format) + f" in sheet {self.sheet.title}" * bool(
-            self.sheet.title
-        )
-        notes = [
-            (
-                int((self.timeline.slot_of_row < 0).sum()),
-                "row",
-                "without an id or time took no part",
-            ),
-            (self._overruled, "row", "that repeat a time took no part"),
-            (self._doubted, "position", "counted as gaps, being unsure or guessed"),
-        ]
-        return (
-            f"Read {counted(len(self.sheet.cells), 'row')}{kind} as "
-            f"{counted(tracks.scenes, 'scene')} and {counted(len(tracks.length), 'track')}"
-            f"{self._rate()}: "
-            f"{'; '.join(f'{role} from {source}' for role, source in roles.items())}."
-            + "".join(f" {counted(count, noun)} {fate}." for count, noun, fate in notes if count)
-        )
+        rows = counted(len(self.sheet.cells), "row")
+        rows += f" of {self.format}" if self.format else ""
+        rows += f" in sheet {self.sheet.title}" if self.sheet.title else ""
+        sizes = f"{counted(tracks.scenes, 'scene')} and {counted(len(tracks.length), 'track')}"
+        sources = "; ".join(f"{role} from {source}" for role, source in roles.items())
+        line = f"Read {rows} as {sizes}{self._rate()}: {sources}."
+        if unused := int((self.timeline.slot_of_row < 0).sum()):
+            line += f" {counted(unused, 'row')} without an id or time took no part."
+        if self._overruled:
+            line += f" {counted(self._overruled, 'row')} with a repeated time took no part."
+        if self._doubted:
+            line += f" {counted(self._doubted, 'position')} counted as gaps: unsure or guessed."
+        return line
 
     def to_frame(self, result: Result) -> pd.DataFrame:
         """With samples, the whole table stands once for each."""
-        return saving.joined(Rendering(self, result).tables(add_columns=True))
+        table = saving.joined(Rendering(self, result).tables(add_columns=True))
+        if (levels := self.sheet.levels) is None:
+            return table
+        # The frames go back to the index, and each added column under its own position's heading.
+        added = [
+            (*levels[point.axes[0] - 1][:-1], name)
+            for point in self.points
+            for name in [*result.columns, *["weight"] * (result.weight is not None)]
+        ]
+        added += [("sample", *[""] * (levels.nlevels - 1))] * (result.weight is not None)
+        columns = pd.MultiIndex.from_tuples([*levels, *added], names=levels.names)
+        index = pd.Index(table.iloc[:, 0]).rename(self.sheet.cells.index.name)
+        return table.iloc[:, 1:].set_axis(columns, axis=1).set_axis(index)
 
     def check_output(self, path: Path, samples: int) -> None:
         saving.check_path(path, self.sheet, samples)
@@ -144,6 +144,11 @@ class TableRecording(Recording):
             first, mean, radius > 0, {"radius": radius}, departures, weight.T[first.start]
         )
 
+    def truth_from(self, full: Recording) -> Positions:
+        if not isinstance(full, TableRecording):
+            raise InputError("The truth for a table must be a table.")
+        return self._as_truth(matching.positions_in(full, self))
+
     def _refuse_doubtful_rows(
         self, layout: formats.Layout, who: identity.Identity, given: list[Given]
     ) -> None:
@@ -169,73 +174,30 @@ class TableRecording(Recording):
                 "--agent_column= if there is none."
             )
 
-    def _place_tracks(self, given: list[Given]) -> None:
-        """Sets each track's `series`, `point`, `first_slot` and `length`.
-
-        A row with one position asks for it. Of several agents in a row, each is there from its
-        first written cell to its last, and has those keypoints that are ever written.
-        """
-        timeline = self.timeline
-        first, last = (
-            np.tile(each[:, None], len(given)) for each in (timeline.start, timeline.last)
-        )
-        if self.points[0].name:
-            there = np.stack([np.where(each.is_there, 1, np.nan) for each in given], 1)
-            there = positions.by_slot(there, timeline)[0] == 1
-            slot = np.arange(len(there))[:, None]
-            early = np.minimum.reduceat(np.where(there, slot, len(there)), timeline.start)
-            late = np.maximum.reduceat(np.where(there, slot, -1), timeline.start)
-            agents = np.array([point.agent for point in self.points])
-            for agent in set(agents) - {""}:
-                own = agents == agent
-                first[:, own] = early[:, own].min(1, keepdims=True)
-                end = late[:, own].max(1)
-                last[:, own] = np.where(end == timeline.last_given, timeline.last, end)[:, None]
-            last[late < 0] = -1
-        self.series, self.point = np.nonzero(last >= 0)
-        if not len(self.series):
-            raise InputError("the table holds no position.")
-        self.first_slot = first[self.series, self.point]
-        self.length = last[self.series, self.point] - self.first_slot + 1
-        check_size(self.length.sum(), "The table")
-
-    def _by_track_row(self, by_point: list[np.ndarray]) -> np.ndarray:
-        """From each point's `[slots, columns]`, with NaN for the columns that a point lacks."""
-        if len(by_point) == 1 and self.length.sum() == len(by_point[0]):
-            return by_point[0]
-        found = np.full((self.length.sum(), max(each.shape[1] for each in by_point)), np.nan)
-        for index, values in enumerate(by_point):
-            rows, slots = self.rows_of_point(index)
-            found[rows, : values.shape[1]] = values[slots]
-        return found
-
-    def rows_of_point(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """The rows of that point's tracks, and their slots."""
-        own, start = self.point == index, np.cumsum(self.length) - self.length
-        return ranges(start[own], self.length[own]), ranges(self.first_slot[own], self.length[own])
-
     def _gather(self, given: list[Given], who: identity.Identity) -> tuple[Tracks, np.ndarray]:
         """The tracks, and their positions as they are written. Sets `labels` and `rest`."""
-        timeline, series = self.timeline, self.series
+        timeline, series = self.timeline, self.placement.series
         values, clashes = zip(
             *(positions.by_slot(each.values, timeline) for each in given), strict=True
         )
         self._refuse_repeats(np.unique(np.concatenate(clashes)))
         parts = [point.split(each) for point, each in zip(self.points, values, strict=True)]
-        position, rest = (self._by_track_row(list(each)) for each in zip(*parts, strict=True))
+        position, rest = (self.placement.by_row(list(each)) for each in zip(*parts, strict=True))
         position = np.ascontiguousarray(position)
         written = (
-            self._by_track_row([each[:, :2] for each in values]) if self.points[0].box else position
+            self.placement.by_row([each[:, :2] for each in values])
+            if self.points[0].box
+            else position
         )
         present = np.ones(len(position), bool)
         if any(point.present is not None for point in self.points):
-            present = self._by_track_row([self._presence(each) for each in given])[:, 0] == 1
+            present = self.placement.by_row([self._presence(each) for each in given])[:, 0] == 1
             present |= ~np.isnan(position).all(1)
 
         rows = timeline.row[timeline.start]
         labelled = np.full(len(rows), -1, np.int32)  # Some rows of a track may lack its team.
         np.maximum.at(labelled, who.series[who.series >= 0], who.team.codes[who.series >= 0])
-        points = [self.points[index] for index in self.point.tolist()]
+        points = [self.points[index] for index in self.placement.point.tolist()]
         agents, keypoints, teams = (
             [getattr(point, role) or label for point, label in zip(points, labels, strict=True)]
             for role, labels in (
@@ -248,15 +210,23 @@ class TableRecording(Recording):
             " ".join(filter(None, (cells.plain_number(agent), keypoint)))
             for agent, keypoint in zip(agents, keypoints, strict=True)
         ]
-        owner = pd.factorize(np.array([point.agent for point in self.points]))[0][self.point]
+        owner = pd.factorize(np.array([point.agent for point in self.points]))[0][
+            self.placement.point
+        ]
         scene = np.unique(timeline.scene[series], return_inverse=True)[1]
-        time, rates = self.timing.times(timeline)
+        first_rows = rows[series[np.searchsorted(scene, np.arange(scene[-1] + 1))]]
+        scene_parts = [map(cells.plain_number, each.of(first_rows)) for each in who.scene_parts]
+        self.scene_labels = [" ".join(each) for each in zip(*scene_parts, strict=True)] or [""]
+        self.team_labels = teams
+        time, rates = self.timing.times(timeline, has_every=bool(self.options.every))
         tracks = Tracks(
-            time=time if len(given) == 1 and len(time) == len(position) else time[self.slots()],
+            time=time
+            if len(given) == 1 and len(time) == len(position)
+            else time[self.placement.slots()],
             position=position,
             present=present,
             wanted=present,
-            length=self.length,
+            length=self.placement.length,
             scene=scene,
             agent=pd.factorize(who.individual[rows[series]] * len(given) + owner)[0],
             team=team_codes(scene, teams, agents),
@@ -264,9 +234,6 @@ class TableRecording(Recording):
             regular=rates.regular[series],
             in_seconds=self.timing.seconds_per_tick > 0,
         )
-        if self.options.every:
-            added = np.logical_or.reduceat(timeline.is_new, timeline.start)[series]
-            tracks = tracks.replace(regular=tracks.regular & ~added)
         self.rest = _interpolated(tracks, rest, sizes=len(self.points[0].box))
         return tracks, written
 
@@ -285,9 +252,11 @@ class TableRecording(Recording):
         first = self.timeline.row[self.timeline.slot_of_row[rows[0]]]
         one, other = self.sheet.cells.index[[first, rows[0]]]
         problem = f"row {one} and row {other} give two positions for one agent and time"
-        # Keeping the first of so many would lose whole tracks.
-        if len(rows) > 0.2 * len(self.sheet.cells) and "agent" not in self.id_columns:
-            raise InputError(f"{problem}. Name the column of ids with --agent_column.")
+        if "agent" not in self.id_columns and not self.points[0].agent:
+            raise InputError(
+                f"{problem}. Name the column of ids with --agent_column; or, if the rows are all "
+                "one agent's, pass --repeats=first."
+            )
         raise InputError(
             f"{problem} ({counted(len(rows), 'such row')}). If the file holds several recordings "
             "or keypoints, name their column with --scene_column or --keypoint_column; or pass "
@@ -324,7 +293,7 @@ class TableRecording(Recording):
             if index is not None:
                 values = cells.numbers(self.sheet.cells[index], name, self.decimal)
             found.append(positions.by_slot(values[:, None], self.timeline)[0])
-        return self._by_track_row(found)[:, 0]
+        return self.placement.by_row(found)[:, 0]
 
 
 def _interpolated(tracks: Tracks, rest: np.ndarray, sizes: int) -> np.ndarray:
@@ -339,7 +308,7 @@ def _interpolated(tracks: Tracks, rest: np.ndarray, sizes: int) -> np.ndarray:
             before, after = tracks.nearest(known)
             rows = np.flatnonzero((after < 0) & (before > tracks.start[tracks.track]))
             last = before[rows]
-            pace = (values[last] - values[last - 1]) / (tracks.time[last] - tracks.time[last - 1])
-            values[rows] += pace * (tracks.time[rows] - tracks.time[last])
+            slope = (values[last] - values[last - 1]) / (tracks.time[last] - tracks.time[last - 1])
+            values[rows] += slope * (tracks.time[rows] - tracks.time[last])
         values[np.isnan(values)] = np.median(values[known])  # For agents that were never seen.
     return rest

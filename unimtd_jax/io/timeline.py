@@ -93,7 +93,7 @@ class Timeline:
         room += np.ceil(room.mean()) + 1
         return self.tick + np.repeat((np.cumsum(room) - room)[self.scene] - begin, self.length)
 
-    def pace(self, values: np.ndarray) -> tuple[np.ndarray, float]:
+    def slope(self, values: np.ndarray) -> tuple[np.ndarray, float]:
         """How fast another clock's per-row `values` run per tick: in each series, and in all."""
         known = np.flatnonzero(~self.is_new & np.isfinite(values[self.row]))
         first, end = np.searchsorted(known, self.start), np.searchsorted(known, self.last, "right")
@@ -110,11 +110,11 @@ class Timeline:
         """Another clock's per-row `values`, at every slot."""
         found, new = values[self.row], np.flatnonzero(self.is_new)
         before, after = self.slot_of_row[self.row[new]], self.given_after(new)
-        pace = self.pace(values)[0][self.series_of(new)]
+        slope = self.slope(values)[0][self.series_of(new)]
         between = (after > new) & np.isfinite(found[after])
         width = self.tick[after] - self.tick[before]
-        np.divide(found[after] - found[before], width, out=pace, where=between)
-        found[new] += pace * (self.tick[new] - self.tick[before])
+        np.divide(found[after] - found[before], width, out=slope, where=between)
+        found[new] += slope * (self.tick[new] - self.tick[before])
         return found
 
     def with_asked(

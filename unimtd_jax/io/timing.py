@@ -18,6 +18,8 @@ from unimtd_jax.tracks import checked_fps
 _TIME_LIKE = re.compile(r".*(timestamp|datetime)(utc|ms|us|ns)?|date")
 # Times beside frames are the true ones if they stray from a steady rate by this many steps.
 _UNSTEADY = 0.2
+# From the median row: frames that a float still counts exactly, and nanoseconds of a century.
+_MOST_FRAMES, _MOST_TICKS = 2**52, 2**62
 
 
 class Clocks(NamedTuple):
@@ -47,6 +49,15 @@ class Clocks(NamedTuple):
                 # Beside frames, a time that cannot be read is just another column.
                 with contextlib.suppress(*[InputError] * bool(clocks and not options.time_column)):
                     clocks[index] = read_clock(sheet.cells[index], names[index], decimal)
+        index, main = next(iter(clocks.items()))
+        strays = np.abs(main.ticks - main.middle) > (
+            _MOST_FRAMES if index == frame else _MOST_TICKS
+        )
+        if strays.any():
+            raise InputError(
+                f"row {sheet.cells.index[strays.argmax()]} lies too far in time from the others: "
+                f"is its {names[index]} a stray value?"
+            )
         if time is None or time not in clocks:
             return cls(clocks, frame, None)
         if clocks[time].is_time_of_day and (day := columns.find(names, "date")) is not None:
@@ -89,19 +100,19 @@ class Timing(NamedTuple):
 
     @classmethod
     def _beside_frames(cls, timeline: Timeline, found: Rates, clock: Clock) -> "Timing":
-        step, pace = found.usual_step(timeline.length), timeline.pace(clock.ticks)[1]
-        if pace <= 0:
+        step, slope = found.usual_step(timeline.length), timeline.slope(clock.ticks)[1]
+        if slope <= 0:
             return cls(found, 0.0)
         time, elapsed = clock.ticks[timeline.row], timeline.elapsed(timeline.tick)
         rounding = 0.0 if clock.digits is None else 10.0**-clock.digits
-        slack = max(rounding, _UNSTEADY * pace * step)
-        seconds = np.array(pace * step * clock.seconds_per_tick)
-        steady = cls(found, float(rates.simplest(seconds, slack / (pace * elapsed.max()))) / step)
+        slack = max(rounding, _UNSTEADY * slope * step)
+        seconds = np.array(slope * step * clock.seconds_per_tick)
+        steady = cls(found, float(rates.simplest(seconds, slack / (slope * elapsed.max()))) / step)
         rises = np.diff(time) > 0
         rises[timeline.last[:-1]] = True
         if not (rises.all() and np.isfinite(time).all()):
             return steady
-        strays = np.abs(timeline.elapsed(time) - pace * elapsed).max() > 2 * slack
+        strays = np.abs(timeline.elapsed(time) - slope * elapsed).max() > 2 * slack
         return steady._replace(true_clock=clock) if strays else steady
 
     def grid(self, clocks: Clocks, every: float | None) -> tuple[float, float] | None:
@@ -112,9 +123,19 @@ class Timing(NamedTuple):
             raise InputError("--every counts seconds, and the frame rate is unknown. Pass --fps.")
         return clocks.main.grid(every / self.seconds_per_tick)
 
-    def times(self, timeline: Timeline) -> tuple[np.ndarray, Rates]:
+    def _gains_odd_times(self, timeline: Timeline) -> np.ndarray:
+        """For each series: whether a new slot lies off its grid, as one for --every may."""
+        new = np.flatnonzero(timeline.is_new)
+        series, before = timeline.series_of(new), timeline.slot_of_row[timeline.row[new]]
+        steps = (timeline.tick[new] - timeline.tick[before]) / self.rates.step[series]
+        is_odd = np.abs(steps - np.round(steps)) > 2 * self.rates.jitter[series] + rates.NOISE
+        return np.bincount(series, is_odd, len(timeline.length)) > 0
+
+    def times(self, timeline: Timeline, has_every: bool) -> tuple[np.ndarray, Rates]:
         """Each slot's time from its scene's start, and each series' rate, as `Tracks` has them."""
         found, ticks, scale = self.rates, timeline.tick, self.seconds_per_tick
+        if has_every:
+            found = found._replace(regular=found.regular & ~self._gains_odd_times(timeline))
         if clock := self.true_clock:
             ticks, scale = timeline.spread(clock.ticks), clock.seconds_per_tick
             found = rates.of_times(ticks, timeline.length, clock.digits, scale)
