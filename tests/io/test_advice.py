@@ -10,6 +10,7 @@ import pytest
 
 import unimtd_jax.io
 from tests.io.lines import walkers, without
+from unimtd_jax.io.arrays import ArrayRecording
 from unimtd_jax.io.options import ReadOptions
 
 WHOLE = walkers()
@@ -184,6 +185,15 @@ def test_real_files_hold_no_stand_ins(data):
     assert len(paths) > 30
     for path in paths:
         assert unimtd_jax.io.read(path, ReadOptions()).tracks.observed.any()
+    assert unimtd_jax.io.read(data / "sdd/train.parquet", ReadOptions()).tracks.observed.any()
+
+
+@pytest.mark.parametrize("name", ["soccer_u", "nba", "nfl"])
+def test_benchmark_scenes_hold_no_stand_ins(data, name):
+    with np.load(data / f"{name}.npz") as corpus:
+        xy = corpus["xy"][corpus["test_start"][:, None] + np.arange(50)]
+        xy[~corpus["test_observed"]] = np.nan
+    assert ArrayRecording({"xy": xy}, ReadOptions()).tracks.scenes == len(xy)
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,12 @@ from unimtd_jax.tracks import MAX_COORDINATE, Tracks
 _OVER_TYPICAL, _OVER_NEIGHBOUR = 15, 4
 # A real place, such as the centre spot, is also reached or left without a jump.
 _LEAST_JUMP_SHARE = 0.6
-# An ordinary point is suspect once it has this many jumps, or is held for this many rows by a
-# track that seldom stands exactly still elsewhere.
+# An ordinary point is suspect once it has this many jumps, or is held for this many rows. Then it
+# must lie outside the other positions, on a track that seldom stands exactly still elsewhere; or
+# be jumped to and from, by a track that never does.
 _MANY_JUMPS, _HELD_ROWS, _SELDOM = 4, 3, 0.2
+# Quantiles of the positions; and how many times the bulk's extent a far point lies from it.
+_EDGE, _BULK, _FAR = 0.002, 0.05, 2
 _SENTINEL = re.compile(r"-?0|-1|-10{3,}|-?9{3,}(\.9+)?|-99")
 _SAMPLE_STEPS = 100_000
 
@@ -91,19 +94,34 @@ def refuse_unnamed(tracks: Tracks, written: np.ndarray, options: ReadOptions) ->
     is_sentinel = x == y
     is_sentinel[is_sentinel] = [bool(_SENTINEL.fullmatch(f"{each:.10g}")) for each in x[x == y]]
     repeats = np.bincount(track, held - 1)[track[visit]] - (held[visit] - 1)
-    stands_out = (held[visit] >= _HELD_ROWS) & (
-        repeats < _SELDOM * np.bincount(track)[track[visit]]
+    is_outside = _lie_outside(keys[:, :2], np.c_[place[some].real, place[some].imag])
+    stands_out = (held[visit] >= _HELD_ROWS) & np.where(
+        is_outside,
+        repeats < _SELDOM * np.bincount(track)[track[visit]],
+        (jumps > 1) & (repeats == 0),
     )
-    suspects = np.flatnonzero(is_sentinel | stands_out | (jumps >= _MANY_JUMPS))
-    near = np.flatnonzero(np.isin(place.real, x[suspects]))
-    moves = np.pad(move > 0, 1).astype(int)
-    for suspect in suspects[np.argsort(-jumps[suspects], kind="stable")]:
-        here = near[
-            (place[near] == place[visit[suspect]]) & (tracks.scene[track[near]] == keys[suspect, 2])
-        ]
-        if jumps[suspect] >= _LEAST_JUMP_SHARE * (moves[here] + moves[here + 1]).sum():
-            found = written[arrival[here]]
-            raise _stand_in(found[0, : 3 if (found == found[0]).all() else 2], options)
+    suspects = np.unique(place[visit[is_sentinel | stands_out | (jumps >= _MANY_JUMPS)]])
+    if not len(suspects):
+        return
+
+    def total(visits: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """For each suspect place, over all scenes."""
+        index = np.searchsorted(suspects, place[visits]).clip(0, len(suspects) - 1)
+        return np.bincount(index, counts * (suspects[index] == place[visits]), len(suspects))
+
+    near, moves = np.flatnonzero(np.isin(place.real, suspects.real)), np.pad(move > 0, 1) * 1
+    jumps = total(visit, jumps)
+    jumps *= jumps >= _LEAST_JUMP_SHARE * total(near, moves[near] + moves[near + 1])
+    if jumps.any():
+        found = written[arrival[place == suspects[jumps.argmax()]]]
+        raise _stand_in(found[0, : 3 if (found == found[0]).all() else 2], options)
+
+
+def _lie_outside(points: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """Whether each point is at a corner of the `sample` of positions, or far to one side."""
+    least, low, high, most = np.quantile(sample, (_EDGE, _BULK, 1 - _BULK, 1 - _EDGE), axis=0)
+    is_far = np.maximum(low - points, points - high).max(1) > _FAR * (high - low).max()
+    return is_far | ((points <= least) | (points >= most)).all(1)
 
 
 def _stand_in(place: np.ndarray, options: ReadOptions) -> InputError:

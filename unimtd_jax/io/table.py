@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from unimtd_jax import interpolation
 from unimtd_jax.errors import InputError
@@ -70,6 +71,7 @@ class TableRecording(Recording):
             )
         self.tracks = tracks.replace(wanted=wanted_rows(tracks, options.max_gap, is_forecast))
         self.pitch = pitch.resolve(options.pitch, tracks.position, layout.format.pitch)
+        pa.default_memory_pool().release_unused()  # Or Arrow would keep it from the model.
 
     def describe(self) -> str:
         def named(indices: list[int] | tuple[int, ...]) -> str:
