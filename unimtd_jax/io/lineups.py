@@ -48,7 +48,7 @@ def on_pitch(
     clock = match_clock(period, seconds)
     step = float(np.median(np.abs(np.diff(seconds)))) if frames > 1 else 0.0
     # Frames in which nobody is listed, as in a replay, say nothing about who has left.
-    left = np.append(np.cumsum(listed.any(1)[::-1])[::-1], 0) * step
+    left = np.append(np.cumsum(listed.sum(1)[::-1] > 0)[::-1], 0) * step
     on, off = first.copy(), end.copy()
     for team in {member.team for member in members} - {None}:
         squad = {index: member for index, member in enumerate(members) if member.team == team}
