@@ -185,9 +185,8 @@ def checked(scene: Scene, model: UniMTD) -> Scene:
     batch, frames, agents, _ = scene.xy.shape
     chex.assert_shape([scene.observed, scene.present], (batch, frames, agents))
     chex.assert_shape([scene.team, scene.fps], [(batch, agents), (batch,)])
-    chex.assert_type(
-        [scene.xy, scene.observed, scene.present, scene.team], [float, bool, bool, int]
-    )
+    dtypes = [each.dtype for each in (scene.xy, scene.observed, scene.present, scene.team)]
+    chex.assert_type(dtypes, [float, bool, bool, int])
     return dataclasses.replace(scene, fps=scene.fps.astype(float))
 
 
