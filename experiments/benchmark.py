@@ -28,10 +28,10 @@ from experiments.timing import model_call, seconds
 from unimtd_jax import mesh as meshes
 from unimtd_jax.config import preset
 from unimtd_jax.data import recipes, simulate
-from unimtd_jax.data.options import ReadOptions
-from unimtd_jax.data.tracks import Tracks
-from unimtd_jax.evaluation import scoring
+from unimtd_jax.evaluation.recording import score_on_trials
 from unimtd_jax.inference.completer import Completer
+from unimtd_jax.io.options import ReadOptions
+from unimtd_jax.tracks import Tracks
 from unimtd_jax.training.completion import CompletionTask
 from unimtd_jax.training.step import Stepper
 
@@ -135,7 +135,7 @@ def python(folder: Path) -> Iterator[Row]:
             ),
             "complete_table": lambda table=table: model.complete_table(table, fps=25),
             "filter": lambda xy=xy: online.filter(xy, fps=25),
-            "score_recording": lambda xy=xy: scoring.score_recording(model, Tracks.from_arrays(xy)),
+            "evaluate": lambda xy=xy: score_on_trials(model, Tracks.from_grid(xy[None])),
             "prepare": lambda path=path: recipes.prepare([path], ReadOptions()),
         }
         for name, call in calls.items():

@@ -30,4 +30,4 @@ def model_call(model: Completer, scenes: int, agents: int, samples: int) -> Call
     xy = np.random.default_rng(0).normal(size=(*observed.shape, 2)).cumsum(1).astype(np.float32)
     team = np.tile(np.arange(agents, dtype=np.int32) * 2 // agents + 1, (scenes, 1))
     scene = Scene(xy, observed, np.ones_like(observed), team, np.full(scenes, 10, np.float32))
-    return lambda: model.sampler(scene, 0, samples)
+    return lambda: model.sampler(scene, np.zeros(scenes, np.uint32), samples=samples)

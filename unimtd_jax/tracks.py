@@ -173,7 +173,7 @@ class Tracks:
         begin = self.time[first]
         span = self.time[self.last[track]] - begin
         elapsed = np.clip(time - begin, 0, span)
-        if self._evenly_spaced:
+        if self.evenly_spaced:
             return first + elapsed * ((length - 1) / np.where(span > 0, span, 1))
         return np.interp(self._timeline[first] + elapsed / self.step[track], *self._lookup)
 
@@ -217,7 +217,7 @@ class Tracks:
         return self._timeline, np.arange(len(self.time), dtype=float)
 
     @functools.cached_property
-    def _evenly_spaced(self) -> bool:
+    def evenly_spaced(self) -> bool:
         change = np.abs(np.diff(self.time, 2))
         inner = self.track[2:] == self.track[:-2]
         return not (inner & (change > 1e-7 * self.step.min())).any()

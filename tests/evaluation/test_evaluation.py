@@ -2,9 +2,10 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from tests.helpers import gappy, long_table
+from tests.helpers import curves, gappy, long_table
 from unimtd_jax.config import BENCHMARK_FAMILIES
 from unimtd_jax.data.corpus import Corpus
 from unimtd_jax.evaluation import report, scoring
@@ -73,7 +74,29 @@ def test_a_users_file_is_scored_on_points_that_it_shows(unimtd):
     assert "times that of" in unimtd("evaluate", "--data=in.csv", "--out=scores.json")
     scores = json.loads(Path("scores.json").read_text())
     assert 0 < scores["estimate"]["ade"] < scores["linear"]["ade"]
-    assert scores["estimate"]["gaps"] > 30
+    assert scores["estimate"]["gaps"] > 30 and scores["estimate"]["untested"] == 0
+    assert {"ade_4-15"} <= scores["pchip"].keys()
+
+
+def test_evaluate_says_what_it_could_not_imitate(unimtd):
+    xy = gappy(frames=400)
+    xy[5:395, 4] = np.nan
+    xy[:, 3] = np.nan
+    long_table(xy).to_csv("in.csv", index=False)
+    assert "98% of what is really hidden" in unimtd("evaluate", "--data=in.csv")
+
+
+def test_the_real_gaps_are_scored_against_a_truth(unimtd, general):
+    truth, xy = curves(5, 80).round(3), gappy()
+    long_table(xy).dropna().query("frame > 0").to_csv("in.csv", index=False)
+    long_table(truth).to_csv("full.csv", index=False)
+    text = unimtd("evaluate", "--data=in.csv", "--truth=full.csv", "--out=scores.json")
+    assert "Scored 13 hidden points, in 2 gaps" in text and "worst on" in text
+    scores, hidden = json.loads(Path("scores.json").read_text()), np.isnan(xy[1:, :, 0])
+    line = pd.DataFrame(xy.reshape(80, -1)).interpolate().to_numpy().reshape(xy.shape)[1:]
+    for name, guess in (("linear", line), ("estimate", general.complete(xy[1:]).xy)):
+        error = np.linalg.norm(guess - truth[1:], axis=-1)[hidden].mean()
+        assert scores[name]["ade"] == pytest.approx(error, rel=1e-3)
 
 
 def test_the_kalman_baseline_equals_the_matrix_equations():

@@ -1,12 +1,11 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import unimtd_jax
 from tests.helpers import curves, gappy
 from unimtd_jax import InputError, weights
 from unimtd_jax.data import simulate
-from unimtd_jax.data.tracks import Tracks
-from unimtd_jax.inference.windows import cut_windows
 
 
 def distance(first, second):
@@ -99,25 +98,83 @@ def test_the_seed_sets_the_samples(general):
     assert (first == again).all() and (first != other).any()
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_windows_cover_each_wanted_point_and_never_mix_scenes(seed):
-    rng = np.random.default_rng(seed)
-    length, first, scene = (
-        rng.integers(3, 200, 60),
-        rng.integers(0, 150, 60),
-        np.sort(rng.integers(0, 3, 60)),
-    )
-    xy = rng.normal(size=(length.sum(), 2))
-    xy[1::2] = np.nan
-    tracks = Tracks(xy, np.ones(len(xy), bool), length, first, scene, np.zeros(60, int))
-    windows = cut_windows(tracks, tracks.hidden, 50, 6, None, bystanders=False)
-    point, present = windows.points(tracks, 50)
-    assert np.isin(np.flatnonzero(tracks.hidden), point[present]).all()
-    assert all(len(set(scene[seating[seating >= 0]])) == 1 for seating in windows.track)
-    frame = np.broadcast_to(
-        windows.first_frame[:, None, None] + np.arange(50)[:, None], point.shape
-    )
-    np.testing.assert_array_equal(tracks.frame[point[present]], frame[present])
+def test_different_gaps_draw_different_noise(general):
+    xy = np.tile(curves(1, 200), (2, 1, 1))
+    xy[90:110] = xy[290:310] = np.nan
+    result = general.complete(xy, samples=3)
+    first, second = ((result.samples - result.xy)[:, start : start + 20] for start in (90, 290))
+    assert np.abs(first - second).mean() > 0.3 * np.abs(first).mean() > 0
+
+
+def test_each_track_is_filled_at_its_own_times(general):
+    rng = np.random.default_rng(0)
+    clocks = [
+        np.arange(0, 20, 0.04),
+        np.arange(0.03, 20, 0.1),
+        np.cumsum(rng.uniform(0.02, 0.3, 120)),
+    ]
+    table = pd.concat(
+        pd.DataFrame({"time": time, "agent": agent, "x": 3 * time, "y": np.sin(time / 2) + agent})
+        for agent, time in enumerate(clocks)
+    ).reset_index(drop=True)
+    hidden = table.time.between(8, 9) | (rng.random(len(table)) < 0.1) & table.time.between(1, 17)
+    out = general.complete_table(table.assign(x=table.x.mask(hidden), y=table.y.mask(hidden)))
+    assert out.filled.tolist() == hidden.tolist() and (out.radius[hidden] > 0).all()
+    np.testing.assert_allclose(out[["x", "y"]], table[["x", "y"]], atol=0.01)
+
+
+def test_a_jittery_clock_is_not_taken_for_motion(general):
+    xy = gappy()
+    time = np.arange(80) / 25 + np.random.default_rng(0).uniform(-0.006, 0.006, 80)
+    hidden = np.isnan(xy[..., 0])
+    assert distance(general.complete(xy, time=time).xy, curves())[hidden].mean() < 0.01
+
+
+def test_height_is_filled_and_flat_tracks_stay_flat(general):
+    truth = np.append(curves(), curves(seed=1)[..., :1] / 5, -1)
+    truth[:, 2, 2] = np.nan
+    xyz = truth.copy()
+    xyz[20:28, 1:3] = xyz[50:56, 0, 2] = np.nan
+    result = general.complete(xyz, samples=3)
+    np.testing.assert_allclose(result.xy, truth, atol=0.02)
+    assert result.samples[:, 24, 1, 2].std() > 0 and np.isnan(result.samples[:, :, 2, 2]).all()
+    assert (result.samples[:, 50:56, 0, :2] == truth[50:56, 0, :2]).all()
+
+
+def test_a_half_observed_point_keeps_its_half(general):
+    xy = gappy()
+    xy[24, 1, 1] = 1.0 + curves()[24, 1, 1]
+    result = general.complete(xy)
+    assert result.xy[24, 1, 1] == xy[24, 1, 1]
+    assert result.xy[24, 1, 0] == pytest.approx(curves()[24, 1, 0], abs=0.02)
+    assert result.xy[23, 1, 1] - curves()[23, 1, 1] == pytest.approx(0.8, abs=0.05)
+
+
+def test_a_car_that_is_parked_at_both_ends_of_a_long_gap_stays_parked(general):
+    speed = np.r_[np.full(300, 15.0), np.linspace(15, 0, 15), np.zeros(20)]
+    along = np.cumsum(np.r_[speed, np.zeros(30_000), speed[::-1]])
+    truth = np.c_[along, 300 * np.sin(along / 500)][:, None]
+    xy = truth + np.random.default_rng(0).normal(0, 0.5, truth.shape)
+    xy[335:-335] = np.nan
+    assert distance(general.complete(xy, fps=1).xy, truth).max() < 25
+
+
+def test_fills_and_samples_stay_within_two_metres_of_the_pitch(general):
+    xy = curves(5, 300) - (10, 10)
+    xy[:, 0] = np.c_[np.minimum(np.arange(300) * 0.19, 60), np.full(300, 10)]
+    xy[200:, 0] = np.nan
+    free, bound = (general.complete(xy, samples=3, pitch=pitch) for pitch in (None, "0,0,40,20"))
+    assert free.samples[..., 0, 0].max() > 43
+    assert max(bound.xy[..., 0].max(), bound.samples[..., 0].max()) <= 42
+
+
+def test_a_model_of_one_court_fills_a_gap_longer_than_its_window():
+    truth = curves(11, 300) * 1.5
+    xy = truth.copy()
+    xy[60:200, 3] = xy[220:280] = np.nan
+    result = unimtd_jax.load("nba").complete(xy, team=np.repeat([0, 1, 2], [1, 5, 5]), samples=2)
+    assert np.isfinite(result.samples).all() and (result.radius[np.isnan(xy[..., 0])] > 0).all()
+    assert distance(result.xy[1:220], result.xy[:219]).max() < 5
 
 
 @pytest.mark.parametrize(
@@ -148,3 +205,4 @@ def test_shipped_weights_are_small_and_say_what_they_were_trained_on():
         trained_on = " ".join(weights.load(name)[0].trained_on)
         assert path.stat().st_size < 8e6 and trained_on
         assert not any(test_only in trained_on for test_only in ("biwi_eth", "zara01", "mot17"))
+        assert not any(not_for_profit in trained_on for not_for_profit in ("kitti", "sdd", "video"))

@@ -151,7 +151,7 @@ def test_the_train_step_and_the_sampler_lower_for_accelerators():
     assert step.platforms == platforms and "bf16" in step.mlir_module()
     sampler = Sampler(task.model, random_weights(task.model, scene, jax.random.key(0), 1))
     sample = jax.export.export(sampler.program, platforms=platforms)(
-        sampler.variables, scene, None, np.uint32(0), samples=20
+        sampler.variables, scene, np.zeros(2, np.uint32), None, samples=20
     )
     assert sample.platforms == platforms and (2, 20, 50, 7, 2) in [
         each.shape for each in sample.out_avals

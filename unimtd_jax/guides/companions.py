@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from unimtd_jax.guides.gaps import Gaps
+from unimtd_jax.guides.gaps import EDGES, Gaps
 from unimtd_jax.guides.neighbours import nearest_tracks
 from unimtd_jax.guides.smooth import Smoother
 from unimtd_jax.tracks import Positions, Tracks
@@ -27,6 +27,9 @@ _HIDDEN_NOISE = 0.3
 _FALLOFF, _SHARED_VARIANCE = 0.6, 30.0
 _OUTLIER_DAMPING = 0.3
 _LEAST_PAIRS = 10
+_LEAST_BENDS = 1e-6  # As a share of the companions' own.
+# Where less than this is unexplained, the companions' own gaps are much of what is left.
+_WORTH_REFITTING = 0.3
 _TINY = 1e-300
 
 Weights = Float[np.ndarray, "batch companions"]
@@ -40,39 +43,87 @@ class Companions(NamedTuple):
 def companions(
     tracks: Tracks, gaps: Gaps, smoothers: list[Smoother], filled: Positions
 ) -> Companions:
-    """`filled` has the best guess so far at every row, and NaN for tracks that are never seen."""
+    """`filled` is the smooth fill of these gaps, with NaN for tracks that are never seen."""
     shape = (gaps.length.sum(), len(KINDS), tracks.coordinates)
     found = Companions(np.zeros(shape, np.float32), np.ones(len(gaps.track)))
     near = _choose(tracks, gaps, filled)
     hidden_so_far = np.cumsum(~tracks.observed, dtype=float)[:, None]
     filled = np.nan_to_num(filled)
-    for smoother in smoothers:
-        batch = smoother.batch
-        others = near[batch.number, : (near[batch.number] >= 0).sum(1).max()]
-        if not others.size:
-            continue
-        edges = np.c_[batch.gaps.begin, batch.gaps.end][:, None]
-        hidden = np.diff(tracks.values_at(hidden_so_far, others[..., None], edges)[..., 0])[..., 0]
-        hidden_share = (hidden * tracks.step[others] / batch.gaps.duration[:, None]).clip(0, 1)
-        series = [_Series.around(tracks, batch.gaps, others, filled, *each) for each in _SCALES]
-        weights, found.unexplained[batch.number] = _fit(series, others >= 0, hidden_share)
+    smoothers = [each for each in smoothers if (near[each.batch.number, 0] >= 0).any()]
 
-        time = tracks.time[batch.support_and_rows]
-        guides = _weighted(weights, tracks.values_at(filled, others[..., None], time[:, None]))
-        guides = guides.swapaxes(1, 2)  # [batch, time, kinds, coordinates]
-        bends = smoother.bend(guides.reshape(*time.shape, -1))
-        found.bends[batch.gap_rows, :-1] = bends.reshape(*batch.rows.shape, *guides.shape[2:])
-        offset = smoother.fill(smoother.observed - guides[:, : batch.support.shape[1], 1])
-        found.bends[batch.gap_rows, -1] = series[0].homewards(
-            weights[:, 1:2], offset, batch.gaps, tracks.time[batch.rows]
-        )
+    def fit_to(smoother: Smoother, filled: Positions) -> _Fit:
+        batch = smoother.batch
+        return _Fit.of(tracks, batch.gaps, near[batch.number], filled, hidden_so_far)
+
+    # Companions have gaps too, so a first round fills those.
+    fits, refined = [fit_to(smoother, filled) for smoother in smoothers], filled.copy()
+    for smoother, fit in zip(smoothers, fits, strict=True):
+        bends, _ = _follow(tracks, smoother, fit.others, fit.weights[:, :1], filled)
+        refined[smoother.batch.rows] += bends[:, :, 0]
+    for smoother, fit in zip(smoothers, fits, strict=True):
+        batch = smoother.batch
+        if np.median(fit.unexplained) < _WORTH_REFITTING:
+            fit = fit_to(smoother, refined)
+        bends, at_support = _follow(tracks, smoother, fit.others, fit.weights, refined)
+        offset = smoother.fill(smoother.observed - at_support[:, :, 1])
+        homewards = fit.homewards(offset, batch.gaps, tracks.time[batch.rows])
+        found.bends[batch.gap_rows] = np.append(bends, homewards[:, :, None], 2)
+        found.unexplained[batch.number] = fit.unexplained
     return found
+
+
+def _follow(
+    tracks: Tracks, smoother: Smoother, others: np.ndarray, weights: np.ndarray, filled: Positions
+) -> tuple[Float[np.ndarray, "batch length kinds coordinates"], np.ndarray]:
+    """The bends of the weighted companions in each gap, and their positions at its support."""
+    batch = smoother.batch
+    time = tracks.time[batch.support_and_rows]
+    paths = tracks.values_at(filled, others[..., None], time[:, None])
+    guides = _weighted(weights, paths).swapaxes(1, 2)
+    bends = smoother.bend(guides.reshape(*time.shape, -1))
+    return bends.reshape(*batch.rows.shape, *guides.shape[2:]), guides[:, : batch.support.shape[1]]
+
+
+class _Fit(NamedTuple):
+    others: Int[np.ndarray, "batch companions"]  # -1 for none.
+    weights: Float[np.ndarray, "batch 3 companions"]  # For the first three `KINDS`.
+    unexplained: Float[np.ndarray, " batch"]
+    home: Float[np.ndarray, "batch 1 coordinates"]  # The mean offset from the cautious fit.
+    return_rate: Float[np.ndarray, " batch"]
+
+    @classmethod
+    def of(
+        cls,
+        tracks: Tracks,
+        gaps: Gaps,
+        near: np.ndarray,
+        filled: Positions,
+        hidden_so_far: np.ndarray,
+    ) -> "_Fit":
+        others = near[:, : (near >= 0).sum(1).max()]
+        edges = np.c_[gaps.begin, gaps.end][:, None]
+        hidden = np.diff(tracks.values_at(hidden_so_far, others[..., None], edges)[..., 0])[..., 0]
+        hidden_share = (hidden * tracks.step[others] / gaps.duration[:, None]).clip(0, 1)
+        series = [_Series.around(tracks, gaps, others, filled, *each) for each in _SCALES]
+        weights, unexplained = _regress(series, others >= 0, hidden_share)
+        return cls(others, weights, unexplained, *series[0].home(weights[:, 1:2]))
+
+    def homewards(
+        self, offset: np.ndarray, gaps: Gaps, time: np.ndarray
+    ) -> Float[np.ndarray, "batch length coordinates"]:
+        """How an `offset` from the companions returns to its mean: an Ornstein-Uhlenbeck bridge."""
+        rate = (self.return_rate * (gaps.edges == 2))[:, None]
+        since, until = (
+            np.exp(-rate * np.abs(time - edge[:, None])) for edge in (gaps.begin, gaps.end)
+        )
+        return (self.home - offset) * (1 - (since + until) / (1 + since * until))[..., None]
 
 
 def _choose(tracks: Tracks, gaps: Gaps, filled: Positions) -> Int[np.ndarray, "gaps companions"]:
     """The nearest tracks that last through each gap; then -1."""
-    middle = tracks.time[gaps.first + gaps.length // 2]
-    near, _ = nearest_tracks(tracks, filled, gaps.track, middle, 0, _MOST_COMPANIONS + 1)
+    # At an edge, where the track's own place is known.
+    edge = np.where(gaps.support[:, EDGES[0]] >= 0, gaps.begin, gaps.end)
+    near, _ = nearest_tracks(tracks, filled, gaps.track, edge, 0, _MOST_COMPANIONS + 1)
     slack = tracks.step[near] / 2
     usable = (
         (near >= 0)
@@ -81,7 +132,11 @@ def _choose(tracks: Tracks, gaps: Gaps, filled: Positions) -> Int[np.ndarray, "g
         & (tracks.time[tracks.last[near]] >= gaps.end[:, None] - slack)
         & ~np.isnan(filled[tracks.start[near], 0])
     )
-    order = np.argsort(~usable, axis=1, kind="stable")
+    ends = np.c_[gaps.begin, gaps.end]
+    apart = tracks.values_at(filled, near[..., None], ends[:, None])
+    apart -= tracks.values_at(filled, gaps.track[:, None], ends)[:, None]
+    distance = np.linalg.norm(apart, axis=-1).sum(-1)
+    order = np.argsort(np.where(usable, distance, np.inf), axis=1, kind="stable")
     return np.take_along_axis(np.where(usable, near, -1), order, 1)
 
 
@@ -144,15 +199,15 @@ class _Series(NamedTuple):
         own[~counts] = 0
         square = (own**2).sum(-1)
         usual = square.sum(1, keepdims=True) / np.maximum(counts.sum(1, keepdims=True), 1)
+        # A track that runs straight bends only by rounding, which must not be blown up.
+        usual += _LEAST_BENDS * np.einsum("bmsc,bmsc->b", theirs, theirs)[:, None] / theirs[0].size
         scale = counts * (usual > 0) / np.sqrt(usual + _OUTLIER_DAMPING * (square - usual) + _TINY)
         theirs *= (scale[:, None] * (self.there[..., early] & self.there[..., late]))[..., None]
         own *= scale[..., None]
         return theirs.reshape(*theirs.shape[:2], -1), own.reshape(len(own), -1, 1), counts.sum(1)
 
-    def homewards(
-        self, weights: np.ndarray, offset: np.ndarray, gaps: Gaps, time: np.ndarray
-    ) -> Float[np.ndarray, "batch length coordinates"]:
-        """How an `offset` from the companions returns to its mean, as an Ornstein-Uhlenbeck bridge."""
+    def home(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The track's mean offset from its weighted companions, and the rate of return to it."""
         offsets = self.own - _weighted(weights, self.theirs)[:, 0]
         seen = ~np.isnan(offsets[..., :1])
         home = np.nansum(offsets, 1, keepdims=True) / np.maximum(seen.sum(1, keepdims=True), 1)
@@ -162,14 +217,10 @@ class _Series(NamedTuple):
         one, other = (np.where(paired, offsets[:, side] - home, 0) for side in (early, late))
         correlation = 2 * (one * other).sum((1, 2)) / ((one**2 + other**2).sum((1, 2)) + _TINY)
         rate = -np.log(correlation.clip(0.05, 1)) / (self.spacing * self.lag)
-        rate = (rate * (paired.sum((1, 2)) > _LEAST_PAIRS) * (gaps.edges == 2))[:, None]
-        since, until = (
-            np.exp(-rate * np.abs(time - edge[:, None])) for edge in (gaps.begin, gaps.end)
-        )
-        return (home - offset) * (1 - (since + until) / (1 + since * until))[..., None]
+        return home, rate * (paired.sum((1, 2)) > _LEAST_PAIRS)
 
 
-def _fit(
+def _regress(
     series: list[_Series], exists: np.ndarray, hidden_share: Weights
 ) -> tuple[Float[np.ndarray, "batch 3 companions"], Float[np.ndarray, " batch"]]:
     """The weights of the close fit, the cautious fit and the crowd; and the unexplained share."""
@@ -190,9 +241,10 @@ def _fit(
     shared = sum(each[:, :, None] * each[:, None] for each in (near, everyone))
     prior = (calm * nearness**0.5)[..., None] * identity + _SHARED_VARIANCE * shared
     system, target = prior @ gram, prior @ cross
+    rounding = 1e-12 * np.abs(system).max((1, 2))
 
     def solve(ridge: np.ndarray) -> np.ndarray:
-        return np.linalg.solve(system + (ridge[:, None, None] + 1e-9) * identity, target)
+        return np.linalg.solve(system + (ridge + rounding)[:, None, None] * identity, target)
 
     # The better the fit, the less it needs a ridge: markers on one bone need none.
     unexplained = np.full(len(total), 0.3)

@@ -8,17 +8,22 @@ from unimtd_jax.tracks import Positions, Tracks, ranges
 
 
 def nearest_tracks(
-    tracks: Tracks, filled: Positions, track: np.ndarray, time: np.ndarray, reach: float, count: int
+    tracks: Tracks,
+    filled: Positions,
+    track: np.ndarray,
+    time: np.ndarray,
+    within: float,
+    count: int,
 ) -> tuple[Int[np.ndarray, "queries count"], np.ndarray]:
     """The tracks nearest to each `track` at `time`, itself among them; and their distances.
 
-    They are of its scene, and have a row within `reach` of `time`. Those that `filled` leaves NaN
+    They are of its scene, and have a row no further than `within` from `time`. Those that `filled` leaves NaN
     come last, and -1 stands for none.
     """
     # Complex numbers sort by scene, and then by time.
     moments, moment = np.unique(tracks.scene[track] + 1j * time, return_inverse=True)
-    first = np.searchsorted(moments, tracks.scene + 1j * (tracks.time[tracks.start] - reach))
-    end = np.searchsorted(moments, tracks.scene + 1j * (tracks.time[tracks.last] + reach), "right")
+    first = np.searchsorted(moments, tracks.scene + 1j * (tracks.time[tracks.start] - within))
+    end = np.searchsorted(moments, tracks.scene + 1j * (tracks.time[tracks.last] + within), "right")
     visitor, visited = np.repeat(np.arange(len(first)), end - first), ranges(first, end - first)
     place = tracks.values_at(filled, visitor, moments.imag[visited])
     placed = ~np.isnan(place[:, 0])

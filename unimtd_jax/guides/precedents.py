@@ -12,7 +12,7 @@ from unimtd_jax.tracks import Positions, Tracks, count_within
 
 # Their consensus, and the same but shrunk where they disagree.
 KINDS = ("precedents", "cautious precedents")
-_KEPT, _SEARCHED = 10, 48
+_KEPT, _SEARCHED, _GAPS_PER_QUERY = 10, 48, 256
 # Gaps of like duration share one search, and each stretches what it finds to its own.
 _DURATIONS_PER_OCTAVE = 3
 _STARTS_PER_DURATION, _MOST_STRETCHES = 30, 60_000
@@ -21,7 +21,7 @@ _STARTS_PER_DURATION, _MOST_STRETCHES = 30, 60_000
 _PLACE_WEIGHT, _VELOCITY_WEIGHTS = 0.4, {0.05: 0.7, 0.2: 0.4}
 _LEAD_SHARE = 0.1
 _MEDIAN_ROUNDS = 3
-_TINY = 1e-300
+_TINY = 1e-200
 
 
 class _Matches(NamedTuple):
@@ -69,20 +69,27 @@ def _search(tracks: Tracks, gaps: Gaps, filled: Positions) -> _Matches:
             np.c_[known, 4 * size * tracks.scene[track]], balanced_tree=False, compact_nodes=False
         )
         asked = np.c_[asked, 4 * size * tracks.scene[gaps.track[members]]]
-        distance, index = tree.query(asked, _SEARCHED, eps=0.5, distance_upper_bound=2 * size)
-        exists = np.isfinite(distance)
-        track, begin = track[index * exists], begin[index * exists]
-        # Of stretches that overlap, only the closest counts.
-        overlap = (track[:, None] == track[..., None]) & (
-            np.abs(begin[:, None] - begin[..., None]) < duration / 2
-        )
-        counts = exists & ~(overlap & np.tri(_SEARCHED, k=-1, dtype=bool)).any(2)
-        weight = counts / (distance / size + 1e-9) ** 2
-        order = np.argsort(~counts, axis=1, kind="stable")[:, :_KEPT]
-        for field, values in zip(matches, (track, begin, weight), strict=False):
-            field[members] = np.take_along_axis(values, order, 1)
+        for part in np.array_split(np.arange(len(members)), len(members) // _GAPS_PER_QUERY + 1):
+            distance, index = tree.query(
+                asked[part], _SEARCHED, eps=0.5, distance_upper_bound=2 * size
+            )
+            index *= np.isfinite(distance)
+            closest = _closest_apart(track[index], begin[index], distance / size, duration)
+            for field, values in zip(matches, closest, strict=False):
+                field[members[part]] = values
         matches.duration[members] = duration
     return matches
+
+
+def _closest_apart(
+    track: np.ndarray, begin: np.ndarray, distance: np.ndarray, duration: float
+) -> list[np.ndarray]:
+    """The tracks, starts and weights to keep: of stretches that overlap, only the closest."""
+    overlap = np.abs(begin[:, None] - begin[..., None]) < duration / 2
+    overlap &= (track[:, None] == track[..., None]) & np.tri(_SEARCHED, k=-1, dtype=bool)
+    weight = ~overlap.any(2) / (distance + 1e-9) ** 2
+    order = np.argsort(-weight, axis=1, kind="stable")[:, :_KEPT]
+    return [np.take_along_axis(each, order, 1) for each in (track, begin, weight)]
 
 
 def _stretches(
@@ -151,6 +158,6 @@ def _consensus(
         away = bends - middle[:, :, None]
         deviation = np.einsum("blkc,blkc->bk", away, away)
         scatter = (deviation * share).sum(1)
-        weight = closeness / np.sqrt(deviation / (scatter[:, None] + _TINY) + 0.1)
+        weight = closeness / np.sqrt(deviation + 0.1 * scatter[:, None] + _TINY)
     signal = np.einsum("blc,blc->b", middle, middle)
     return np.stack([middle, middle * (signal / (signal + scatter + _TINY))[:, None, None]], 2)

@@ -3,6 +3,7 @@
 Velocity is a Matérn process, so a long gap tends to a straight line, and rest stays rest.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,9 @@ from unimtd_jax.tracks import Positions, Tracks
 _INTEGRATED_MATERN = ((1, 1, 0, 0), (2, 3, 1, 0), (8 / 3, 5, 7 / 3, 1 / 3))
 _FAST_SPEEDUP = 6
 _LEAST_NOISE = 1e-13
-_SEARCH_ROWS, _SEARCH_GAPS = 6, 400
+_SEARCH_ROWS, _SEARCH_GAPS = 5, 400
+# The error at a gap's first and last rows counts too, or a kernel could jump there at little cost.
+_EDGE_POWER = 0.1
 
 
 class Kernel(NamedTuple):
@@ -95,17 +98,22 @@ def choose_kernel(tracks: Tracks, trials: Gaps, truth: Positions) -> Kernel:
     """The kernel with the least error in the `trials`, by a search along each parameter in turn."""
     trials = trials.take(np.flatnonzero(trials.edges == 2))
     trials = trials.take(np.arange(0, len(trials.track), len(trials.track) // _SEARCH_GAPS + 1))
-    batches = list(trials.batches(_SEARCH_ROWS))
-    errors: dict[Kernel, float] = {}
+    batches = [
+        batch._replace(
+            rows=np.c_[batch.gaps.first, batch.gaps.first + batch.gaps.length - 1, batch.rows]
+        )
+        for batch in trials.batches(_SEARCH_ROWS)
+    ]
 
+    @functools.cache
     def error(kernel: Kernel) -> float:
-        if kernel not in errors:
-            errors[kernel] = 0.0
-            for batch in batches:
-                smoother = Smoother.of(tracks, batch, kernel)
-                miss = np.linalg.norm(smoother.fill(smoother.observed) - truth[batch.rows], axis=-1)
-                errors[kernel] += np.nan_to_num(miss).mean(1) @ batch.gaps.length
-        return errors[kernel]
+        throughout = at_edges = 0.0
+        for batch in batches:
+            smoother = Smoother.of(tracks, batch, kernel)
+            miss = np.linalg.norm(smoother.fill(smoother.observed) - truth[batch.rows], axis=-1)
+            throughout += np.nansum(miss[:, 2:], 1) @ batch.gaps.length / (miss.shape[1] - 2)
+            at_edges += np.nansum(miss[:, :2])
+        return throughout * at_edges**_EDGE_POWER
 
     if not batches:
         return Kernel.usual(tracks)

@@ -1,4 +1,4 @@
-"""The file checks its own fill: trial gaps weigh the opinions, and scale the radius and the samples.
+"""Trial gaps weigh the opinions on a file, and scale its radius and its samples.
 
 Only these few numbers are pooled over a file's scenes.
 """
@@ -121,7 +121,7 @@ class Blend(NamedTuple):
         counts = np.array(
             [regression.effective_count(trial, share * size) for share in kind[rows].T]
         )
-        measured = np.clip((error @ kind[rows] + _TINY) / (size @ kind[rows] + _TINY), 0.2, 5)
+        measured = np.clip(error @ kind[rows] / (size.astype(float) @ kind[rows] + _TINY), 0.2, 5)
         return blend._replace(
             log_spread=np.log(measured) * counts / (counts + _SPREAD_PRIOR_TRIALS)
         )

@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 MAX_SAMPLES = 1000
 MAX_SAMPLED_POINTS = 400_000_000
-_MOST_SLOTS = int(__import__("os").environ.get("SLOTS", 24))
+# A larger crowd is split into neighbourhoods. More slots than these cost time and gain nothing.
+_MOST_SLOTS, _LEAST_COURT_SLOTS = 12, 24
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,7 +163,7 @@ class Completer:
         court, frames, identity = self.card.court, self.module.config.window, None
         if court:
             tracks, identity = fit_to_court(tracks, court)
-        most = max(len(court.team), 24) if court else _MOST_SLOTS
+        most = max(len(court.team), _LEAST_COURT_SLOTS) if court else _MOST_SLOTS
         slots = self.module.slots or windows.slots_for(tracks, most)
         # Weights cannot describe many gaps at once, so longer scenes get equally likely samples.
         weighted = bool(windows.fits_one_window(tracks, frames).all())

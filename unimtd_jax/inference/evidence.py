@@ -1,6 +1,7 @@
 """Every opinion on a recording's gaps: the interpolations, the guides and the network."""
 
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -28,22 +29,13 @@ def gather(
     network: Network, tracks: Tracks, asked: RowFlags, kernel: smooth.Kernel, heard: Collection[str]
 ) -> Evidence:
     """On the rows `asked`. Guides that are not among `heard` are spared, and bend nothing."""
-    every_gap = Gaps.of(tracks, tracks.wanted)
-    smoothers = smooth.smoothers(tracks, every_gap, kernel)
+    every_gap = gaps = Gaps.of(tracks, tracks.wanted)
+    every_smoother = smoothers = smooth.smoothers(tracks, every_gap, kernel)
     line = interpolation.linear(tracks)
     filled = smooth.smooth(tracks, smoothers, line)
-    refined = filled
-    if with_companions := any(kind in heard for kind in companions.KINDS):
-        # Companions have gaps too, so a first round fills those.
-        refined = filled.copy()
-        refined[every_gap.rows] += companions.companions(
-            tracks, every_gap, smoothers, filled
-        ).bends[:, 1]
-    gaps = every_gap
     if asked is not tracks.wanted:
         gaps = Gaps.of(tracks, asked)
         smoothers = smooth.smoothers(tracks, gaps, kernel)
-
     rows = gaps.rows
     base, unexplained = filled[rows], np.ones(len(gaps.track))
     bends = np.zeros((len(rows), len(OPINIONS), tracks.coordinates), np.float32)
@@ -51,16 +43,27 @@ def gather(
     def of(*kinds: str) -> slice:
         return slice(OPINIONS.index(kinds[0]), OPINIONS.index(kinds[-1]) + 1)
 
-    bends[:, of("linear")] = (line[rows] - base)[:, None]
-    if "pchip" in heard:
-        bends[:, of("pchip")] = (interpolation.pchip(tracks)[rows] - base)[:, None]
-    if with_companions:
-        bends[:, of(*companions.KINDS)], unexplained = companions.companions(
-            tracks, gaps, smoothers, refined
-        )
-    if any(kind in heard for kind in precedents.KINDS):
-        bends[:, of(*precedents.KINDS)] = precedents.precedents(tracks, gaps, smoothers, filled)
-    answer = network.answer(tracks, gaps, filled, smoothers)
+    def ask_companions() -> None:
+        if any(kind in heard for kind in companions.KINDS):
+            found = companions.companions(tracks, every_gap, every_smoother, filled)
+            bends[:, of(*companions.KINDS)] = found.bends[np.searchsorted(every_gap.rows, rows)]
+            unexplained[:] = found.unexplained[
+                np.searchsorted(every_gap.first, gaps.first, "right") - 1
+            ]
+
+    def ask_the_other_guides() -> None:
+        bends[:, of("linear")] = (line[rows] - base)[:, None]
+        if "pchip" in heard:
+            bends[:, of("pchip")] = (interpolation.pchip(tracks)[rows] - base)[:, None]
+        if any(kind in heard for kind in precedents.KINDS):
+            bends[:, of(*precedents.KINDS)] = precedents.precedents(tracks, gaps, smoothers, filled)
+
+    # The guides are mostly NumPy, which lets the network's thread run beside them.
+    with ThreadPoolExecutor(2) as pool:
+        asking = [pool.submit(each) for each in (ask_companions, ask_the_other_guides)]
+        answer = network.answer(tracks, gaps, filled, smoothers)
+        for each in asking:
+            each.result()
     bends[:, of("network")] = (answer.position - base)[:, None]
     bends[tracks.flat[tracks.track[rows]], :, 2:] = 0
     base = np.where(np.isnan(base), answer.position, base)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from unimtd_jax.guides.gaps import Gaps
+from unimtd_jax.guides.gaps import EDGES, Batch, Gaps
 from unimtd_jax.guides.smooth import Smoother
 from unimtd_jax.inference.sampler import Sampler
 from unimtd_jax.inference.windows import Windows, cut_windows
@@ -18,6 +18,7 @@ from unimtd_jax.tracks import Positions, Tracks, ranges
 
 _BATCHES_IN_FLIGHT = 3
 _WINDOWS_GATHERED = 256
+_FADING_FRAMES = 3
 _VALUES_READ = 1 << 19
 # An odd number near 2^32 over the golden ratio, which spreads the windows' seeds apart.
 _SEED_STRIDE = 2654435761
@@ -62,7 +63,7 @@ class Network:
     def answer(
         self, tracks: Tracks, gaps: Gaps, filled: Positions, smoothers: list[Smoother]
     ) -> Answer:
-        """Windows are resampled from `filled`, and `smoothers` join the answers to the gaps' edges."""
+        """Windows are resampled from `filled`. `smoothers` join the answers to the gaps' edges."""
         fixed_step = self.sampler.model.court is not None
         windows = cut_windows(
             tracks, gaps, filled, self.frames, self.slots, fixed_step, self.identity
@@ -78,6 +79,10 @@ class Network:
             missed = smoother.observed - _cubic(paths.position, paths.present, ask, frame)
             missed[np.abs(frame - (self.frames - 1) / 2) > self.frames / 2] = 0
             answer.position[smoother.batch.gap_rows] += smoother.fill(np.nan_to_num(missed))
+            if self.samples:
+                answer.departures[smoother.batch.gap_rows] -= _at_edges(
+                    tracks, smoother.batch, windows, paths, ask
+                )
         return answer
 
     def _predict(self, tracks: Tracks, gaps: Gaps, windows: Windows, filled: Positions) -> _Paths:
@@ -173,8 +178,8 @@ class Network:
         gap, track = windows.gap, gaps.track[windows.gap]
         answer.weight[track] = paths.weight
         half = windows.step[windows.window, None] / 2
-        reach = windows.times(windows.window, self.frames)[:, [0, -1]] + half * [-1, 1]
-        low, high = tracks.row_at(track[:, None], reach).T
+        extent = windows.times(windows.window, self.frames)[:, [0, -1]] + half * [-1, 1]
+        low, high = tracks.row_at(track[:, None], extent).T
         first = np.maximum(np.ceil(low), gaps.first[gap]).astype(int)
         length = np.minimum(np.floor(high) + 1, (gaps.first + gaps.length)[gap]).astype(int) - first
         length = length.clip(0) * ~np.isnan(paths.position[:, 0, 0]) * paths.present.any(1)
@@ -257,6 +262,22 @@ def _centred(
     scale = np.abs(xy).max((1, 2, 3)) if origin is None else np.ones(count)
     xy /= np.where(scale > 0, scale, 1)[:, None, None, None]
     return xy.astype(np.float32), np.where(shows[:, None], centre, np.nan), scale
+
+
+def _at_edges(
+    tracks: Tracks, batch: Batch, windows: Windows, paths: _Paths, ask: np.ndarray
+) -> Float[np.ndarray, "batch length samples coordinates"]:
+    """What samples depart by at edges that lie between frames, fading over the next frame or two."""
+    gaps, shape = batch.gaps, paths.departures.shape[2:]
+    edge = _frame_at(windows, ask, np.c_[gaps.begin, gaps.end])
+    departures = paths.departures.reshape(*paths.present.shape, -1)
+    closed = tracks.time[batch.support[:, EDGES]] == np.c_[gaps.begin, gaps.end]
+    at_edge = _cubic(departures, paths.present, ask, edge) * closed[..., None]
+    away = np.abs(_frame_at(windows, ask, tracks.time[batch.rows])[..., None] - edge[:, None])
+    fade = (
+        np.maximum(1 - away / np.minimum(np.diff(edge), _FADING_FRAMES)[:, None].clip(1e-9), 0) ** 2
+    )
+    return (fade.astype(np.float32) @ at_edge).reshape(*batch.rows.shape, *shape)
 
 
 def _frame_at(windows: Windows, ask: np.ndarray, time: np.ndarray) -> np.ndarray:

@@ -89,13 +89,13 @@ def cut_windows(
         )
     place = tracks.values_at(filled, track, (begin + span / 2)[window])
     group = _split_crowds(window, place, near[:, -1] >= 0, int(_MOST_ASKING * slots))
-    seating, slot = _seat(group, track, near, distance, slots, identity)
+    members, slot = _fill_slots(group, track, near, distance, slots, identity)
     of_group = window[np.unique(group, return_index=True)[1]]
     order = np.argsort(group[visit], kind="stable")
     return Windows(
         begin[of_group],
         step[of_group],
-        seating,
+        members,
         gap[order],
         group[visit][order],
         slot[visit][order],
@@ -107,7 +107,7 @@ def fits_one_window(tracks: Tracks, frames: int) -> Bool[np.ndarray, " tracks"]:
 
 
 def slots_for(tracks: Tracks, most: int) -> int:
-    """One of a few sizes that holds the tracks that are ever there at once, so compiling is rare."""
+    """Room for the tracks that are there at once: one of a few sizes, so compiling is rare."""
     enters, leaves = (
         np.sort(tracks.scene + 1j * tracks.time[row]) for row in (tracks.start, tracks.last)
     )
@@ -162,7 +162,7 @@ def _neighbourhoods(crowd: np.ndarray, place: np.ndarray, most: int) -> list[np.
     return _neighbourhoods(order[:cut], place, most) + _neighbourhoods(order[cut:], place, most)
 
 
-def _seat(
+def _fill_slots(
     group: np.ndarray,
     track: np.ndarray,
     near: np.ndarray,
@@ -179,8 +179,8 @@ def _seat(
     np.minimum.at(nearest, which, distance)
     ranked = np.lexsort((nearest, pairs // tracks))
     pairs = np.sort(pairs[ranked[count_within(np.bincount(pairs // tracks)) < slots]])
-    of_group, seated = np.divmod(pairs, tracks)
-    slot = count_within(np.bincount(of_group)) if identity is None else identity[seated]
-    seating = np.full((group.max() + 1, slots), -1)
-    seating[of_group, slot] = seated
-    return seating, slot[np.searchsorted(pairs, group * tracks + track)]
+    of_group, chosen = np.divmod(pairs, tracks)
+    slot = count_within(np.bincount(of_group)) if identity is None else identity[chosen]
+    members = np.full((group.max() + 1, slots), -1)
+    members[of_group, slot] = chosen
+    return members, slot[np.searchsorted(pairs, group * tracks + track)]
