@@ -23,6 +23,7 @@ STYLES: dict[str, dict[str, Any]] = {
 }
 _TEAM_COLOURS = to_rgba_array(["#e69f00", "#0072b2", "#c23b22"])
 _TRAIL_FRAMES = 25
+_DISC_ALPHA = 0.12
 _MOST_LABELS, _LONGEST_LABEL = 40, 24
 # Marker areas, in square points.
 _AGENT_SIZE, _KEYPOINT_SIZE = 42, 14
@@ -42,6 +43,8 @@ def from_above(axes: Axes, picture: Picture, now: float | None = None) -> list[A
         head, place = _at_time(picture, now)
         centre, radius = place, picture.radius[head]
     diameter = np.where(np.isnan(centre).any(1), 0, 2 * radius)
+    # Discs that cover the view many times over are paler, or they would bury the paths.
+    layers = (diameter**2).sum() / abs(np.prod(axes.viewLim.size))
     discs = EllipseCollection(
         diameter,
         diameter,
@@ -49,8 +52,9 @@ def from_above(axes: Axes, picture: Picture, now: float | None = None) -> list[A
         units="xy",
         offsets=np.nan_to_num(centre),
         offset_transform=axes.transData,
-        facecolors=colours,
-        alpha=0.1,
+        facecolors=to_rgba_array(colours, _DISC_ALPHA / (1 + layers)),
+        edgecolors=to_rgba_array(colours, _DISC_ALPHA),
+        zorder=1,
     )
     _, agent, keypoints = np.unique(tracks.agent, return_inverse=True, return_counts=True)
     markers = axes.scatter(
