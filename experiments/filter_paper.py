@@ -14,16 +14,15 @@ from scipy.stats import gmean
 
 import unimtd_jax
 from experiments import runs
-from unimtd_jax import weights
-from unimtd_jax.data import formats
+from unimtd_jax import io, weights
 from unimtd_jax.data.corpus import Corpus
-from unimtd_jax.data.options import ReadOptions
 from unimtd_jax.evaluation import report
 from unimtd_jax.evaluation.kalman import Kalman
 from unimtd_jax.filter import simulator
 from unimtd_jax.filter.gaussians import ELLIPSE_90
 from unimtd_jax.filter.losses import NoisyTracks
 from unimtd_jax.filter.simulator import PAPER_CELLS, Faults
+from unimtd_jax.io.options import ReadOptions
 from unimtd_jax.plot import filtering
 from unimtd_jax.training.filtering import FilterTask
 
@@ -119,10 +118,9 @@ def simulated_table() -> str:
 def real_paths(source: str) -> tuple[list[np.ndarray], float]:
     """Test tracks, which no shipped model was trained on."""
     if source == "eth":
-        tracks = formats.read(runs.data_path("pedestrians/biwi_eth.txt"), ReadOptions()).tracks
-        return [
-            path for path in np.split(tracks.xy, tracks.start[1:]) if len(path) >= 8
-        ], tracks.fps
+        tracks = io.read(runs.data_path("pedestrians/biwi_eth.txt"), ReadOptions()).tracks
+        paths = np.split(tracks.position, tracks.start[1:])
+        return [path for path in paths if len(path) >= simulator.SHORTEST], tracks.fps[0]
     corpus = Corpus.load(runs.data_path("soccer_u.npz"))
     firsts = [
         first + offset

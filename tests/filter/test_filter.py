@@ -27,7 +27,8 @@ def error(xy, truth):
 @pytest.mark.parametrize("agents", [4, 300])
 def test_the_stream_equals_the_batch(online, agents):
     xy = noisy(agents, 150) + 4e6
-    xy[:9, 1] = np.nan
+    xy[:9, 1] = xy[40:90, 2] = xy[60:140, 3] = xy[100:110] = np.nan
+    xy[30, 0] += 1e4
     batch, tracker = online.filter(xy, fps=16), online.stream(fps=16)
     for time, frame in enumerate(xy):
         # A missing observation may be NaN, None, or left out.
@@ -56,11 +57,11 @@ def test_a_later_observation_never_changes_an_earlier_output(online):
 
 
 @pytest.mark.parametrize("name", ["online", "pedestrian"])
-def test_without_an_observation_the_gain_is_0_and_doubt_grows(name):
+def test_without_an_observation_the_gain_is_0_and_the_covariance_grows(name):
     xy = noisy()
     xy[30:45, 0] = np.nan
-    xy[20, 1] = (1e6, np.nan)
-    result, missing = unimtd_jax.load_filter(name).filter(xy), np.isnan(xy).any(-1)
+    xy[20, 1] = np.inf
+    result, missing = unimtd_jax.load_filter(name).filter(xy), ~np.isfinite(xy).all(-1)
     assert (result.gain[missing] == 0).all() and ((result.gain >= 0) & (result.gain <= 1)).all()
     assert error(result.xy, curves(4, 60))[20:, 1].max() < 0.5
     assert (np.diff(np.linalg.det(result.covariance[29:45, 0])) > 0).all()
@@ -101,8 +102,8 @@ def test_predict_equals_missing_frames_and_changes_nothing(online):
     tracker = online.stream()
     for frame in noisy():
         tracker.update(dict(enumerate(frame)))
-    ahead = tracker.predict(3)[2]
-    for step in range(3):
+    ahead = tracker.predict(8)[2]
+    for step in range(8):
         estimate = tracker.update({2: None})[2]
         np.testing.assert_array_equal(estimate.mean, ahead.mean[step])
         np.testing.assert_array_equal(estimate.covariance, ahead.covariance[step])
@@ -114,8 +115,8 @@ def test_memory_stays_flat_as_ids_pass(online):
         estimates = tracker.update({frame: (0, frame), "stays": (frame, 0)})
     assert len(tracker) == 6
     assert estimates["stays"].mean == pytest.approx((499, 0), abs=0.1)
-    with pytest.raises(InputError, match="pair of numbers"):
-        tracker.update({"stays": (1, 2, 3)})
+    with pytest.raises(InputError, match="two or three numbers"):
+        tracker.update({"stays": (1, 2, 3, 4)})
 
 
 def test_a_stream_answers_each_line_at_once_and_survives_bad_ones(online):

@@ -1,7 +1,8 @@
 """usage: unimtd filter IN --out=OUT [--checkpoint=NAME_OR_DIR]
 
-Cleans noisy tracks with outliers and dropouts, using only the past. IN is any file that `complete`
-reads, or - for a stream, in which each JSON line on stdin is answered at once on stdout.
+Cleans noisy tracks with outliers and dropouts, and follows hidden ones by those still seen, using
+only the past. IN is any file that `complete` reads, or - for a stream, in which each JSON line on
+stdin is answered at once on stdout.
 
   unimtd filter tracks.csv --out=clean.csv
   echo '{"frame": 7, "tracks": {"a": [1.0, 2.0], "b": null}}' | unimtd filter -
@@ -16,6 +17,8 @@ import unimtd_jax
 from unimtd_jax.cli import common
 from unimtd_jax.errors import InputError
 
+_ROW_OPTIONS = ("every", "max_gap")
+
 
 def define(values: flags.FlagValues) -> None:
     common.define(values, "out", str, "The file to write.")
@@ -23,21 +26,36 @@ def define(values: flags.FlagValues) -> None:
     common.define(
         values, "patience", int, "In a stream, forget an id after this many frames without it.", 250
     )
-    common.define_reading(values)
+    common.define_reading(values, *_ROW_OPTIONS)
 
 
 def run(values: flags.FlagValues, inputs: list[str]) -> None:
     if inputs == ["-"]:
-        if values.out not in (None, "-"):
-            raise InputError("A stream is answered on stdout. Redirect that, in place of --out.")
-        from unimtd_jax.inference.json_lines import serve
-
-        tracker = unimtd_jax.load_filter(values.checkpoint).stream(values.fps, values.patience)
-        serve(tracker, sys.stdin.buffer, sys.stdout, sys.stderr, common.read_options(values))
+        _serve(values)
         return
     out = Path(common.required(values, "out"))
     common.check_outputs(inputs, out)
-    recording = common.read_recording(values, inputs)
+    recording = common.read_recording(values, inputs, *_ROW_OPTIONS)
     recording.check_output(out, 0)
+    print(recording.describe(), file=sys.stderr)
     recording.write(out, unimtd_jax.load_filter(values.checkpoint).filter_tracks(recording.tracks))
-    print(f"Wrote {out}.", file=sys.stderr)
+    breaks = (
+        f" No rows were added across long breaks: {recording.breaks:,}." if recording.breaks else ""
+    )
+    print(f"Wrote {out}.{breaks}", file=sys.stderr)
+
+
+def _serve(values: flags.FlagValues) -> None:
+    if values.out not in (None, "-"):
+        raise InputError("A stream is answered on stdout. Redirect that, in place of --out.")
+    for name in _ROW_OPTIONS:
+        if values[name].value is not None:
+            raise InputError(f"A stream gets one answer for each line. Leave out --{name}.")
+    import jax
+
+    from unimtd_jax.inference.json_lines import serve
+
+    # Asking JAX for any device starts every backend, and a GPU's takes memory even when idle.
+    jax.config.update("jax_platforms", "cpu")
+    tracker = unimtd_jax.load_filter(values.checkpoint).stream(values.fps, values.patience)
+    serve(tracker, sys.stdin.buffer, sys.stdout, sys.stderr, common.read_options(values))

@@ -6,12 +6,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from unimtd_jax.filter.cycle import PAPER_FPS
 from unimtd_jax.filter.gaussians import to_xy
 from unimtd_jax.filter.losses import NoisyTracks
 
-FPS = 16.0
 SHORTEST, LONGEST = 8, 20
 OUTLIER_METRES = 0.5
+# The paper's walkers: the mean and deviation of the speed and of a turn's seconds, and its degrees.
+_SPEED, _TURN_SECONDS, _TURN_DEGREES = (1.38, 0.37), (1.83, 0.29), (45, 100)
+_LATEST_TURN = LONGEST / PAPER_FPS
 
 
 class Faults(NamedTuple):
@@ -21,6 +24,11 @@ class Faults(NamedTuple):
     outliers: float | Array  # The chance that an observation has the outliers' noise.
     noise: float | Array  # Standard deviations.
     outlier_noise: float | Array = OUTLIER_METRES
+
+    @property
+    def typical_error(self) -> float | Array:
+        """Roughly a good filter's, which lets a tenth of each outlier through."""
+        return self.noise + 0.1 * self.outliers * self.outlier_noise
 
 
 # The cells of the paper's table 1, and its errors in metres.
@@ -41,13 +49,14 @@ def walk(key: PRNGKeyArray, tracks: int, frames: int) -> Float[Array, "tracks ti
     normal_key, uniform_key = jax.random.split(key)
     speed, duration = jax.random.normal(normal_key, (2, tracks, 1))
     facing, size, side, when = jax.random.uniform(uniform_key, (4, tracks, 1))
-    speed, duration = 1.38 + 0.37 * speed, 1.83 + 0.29 * duration
-    turn = jnp.radians(45 + 55 * size) * jnp.sign(side - 0.5)
-    begins = -duration + when * (duration + 1.25)
+    speed, duration = _SPEED[0] + _SPEED[1] * speed, _TURN_SECONDS[0] + _TURN_SECONDS[1] * duration
+    least, most = _TURN_DEGREES
+    turn = jnp.radians(least + (most - least) * size) * jnp.sign(side - 0.5)
+    begins = -duration + when * (duration + _LATEST_TURN)
     heading = 2 * jnp.pi * facing + turn * jnp.clip(
-        (jnp.arange(frames) / FPS - begins) / duration, 0, 1
+        (jnp.arange(frames) / PAPER_FPS - begins) / duration, 0, 1
     )
-    return to_xy(jnp.cumsum(speed / FPS * jnp.exp(1j * heading), axis=1))
+    return to_xy(jnp.cumsum(speed / PAPER_FPS * jnp.exp(1j * heading), axis=1))
 
 
 def observe(
@@ -68,11 +77,11 @@ def pedestrians(
     walk_key, fault_key, length_key = jax.random.split(key, 3)
     truth = walk(walk_key, tracks, frames)
     within = jnp.arange(frames) < jax.random.randint(length_key, (tracks, 1), SHORTEST, LONGEST + 1)
-    typical = jnp.broadcast_to(faults.noise + 0.1 * faults.outliers * faults.outlier_noise, tracks)
+    typical = jnp.broadcast_to(faults.typical_error, tracks)
     return NoisyTracks(
         truth,
         *observe(fault_key, truth, faults),
         within.astype(float),
-        jnp.full(tracks, FPS),
+        jnp.full(tracks, PAPER_FPS),
         typical,
     )

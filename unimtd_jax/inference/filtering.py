@@ -1,40 +1,41 @@
-"""A trained filter, over whole recordings."""
+"""A trained filter, for arrays, tables and streams."""
 
 import dataclasses
-import functools
-import heapq
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 from jaxtyping import Float
-from tqdm import tqdm
 
-from unimtd_jax.data.formats.arrays import ArrayRecording
-from unimtd_jax.data.options import ReadOptions
-from unimtd_jax.data.result import Result
-from unimtd_jax.data.tracks import Tracks, checked_fps, count_within
 from unimtd_jax.errors import InputError
-from unimtd_jax.filter import cycle
-from unimtd_jax.filter.simulator import FPS
-from unimtd_jax.filter.stream import Tracker
+from unimtd_jax.filter.cycle import PAPER_FPS, Cycle
+from unimtd_jax.inference.posterior import combine, planes
+from unimtd_jax.inference.replay import replay
+from unimtd_jax.inference.stream import Tracker
+from unimtd_jax.io.options import ReadOptions
+from unimtd_jax.tracks import Result, Tracks, checked_fps
 from unimtd_jax.weights import Card, Variables
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_LANES, _FRAMES_PER_CALL = (32, 256), 128
+# The rates, over the paper's, at which a filter in metres still works.
+_RATE_RANGE = (0.6, 1.6)
 
 
 @dataclasses.dataclass(frozen=True)
 class Filtered:
-    xy: Float[np.ndarray, "scenes time agents 2"]
-    covariance: Float[np.ndarray, "scenes time agents 2 2"]
-    gain: Float[np.ndarray, "scenes time agents"]
+    """Without the first axis if the input had none. NaN before a track's first observation."""
+
+    xy: Float[np.ndarray, "scenes time agents coordinates"]
+    covariance: Float[np.ndarray, "scenes time agents coordinates coordinates"]
+    gain: Float[np.ndarray, "scenes time agents"]  # 0 ignores the observation; 1 takes it as it is.
 
 
 class Filter:
-    """`module` and `variables` are the plain Flax step, for `jit`, `vmap` and `grad`."""
+    """`module` and `variables` are the plain Flax step, for `jit`, `vmap` and `grad`.
+
+    The variables stay on the host, so that loading a filter takes no memory on an accelerator.
+    """
 
     def __init__(self, card: Card, variables: Variables) -> None:
         if card.config.filter.kind != "cycle":
@@ -42,82 +43,76 @@ class Filter:
                 f"The {card.config.filter.kind} model is a baseline, and cannot filter "
                 "files or streams."
             )
-        self.card, self.variables = card, jax.device_put(variables)
-        self.module = cycle.Cycle(card.config.filter)
+        self.card, self.variables, self.module = card, variables, Cycle(card.config.filter)
 
     def stream(self, fps: float | None = None, patience: int = 250) -> Tracker:
-        """A live tracker, which forgets an id once it has not been named for `patience` frames."""
+        """Starts a live tracker.
+
+        Args:
+            fps: Frames a second, if known. It is not needed if each frame comes with its time.
+            patience: An id is forgotten once it has not been named for this many frames.
+
+        Returns:
+            A tracker with no tracks yet.
+        """
         return Tracker(self.module, self.variables, self._checked_rate(checked_fps(fps)), patience)
 
-    def filter(self, xy: Any, present: Any = None, **options: Any) -> Filtered:
-        """Filters `xy`, `[scenes, time, agents, 2]`, where NaN is a missing observation."""
-        recording = ArrayRecording({"xy": xy, "present": present}, ReadOptions(**options))
+    def filter(self, xy: Any, present: Any = None, time: Any = None, **options: Any) -> Filtered:
+        """Filters arrays.
+
+        Args:
+            xy: `[time, agents, 2 or 3]`, or with scenes as a first axis. NaN is not observed.
+            present: `[time, agents]`, or with scenes; false where an agent is not there.
+            time: `[time]` or `[scenes, time]`, in seconds, where frames are uneven.
+            **options: Fields of `ReadOptions`, such as `fps`.
+
+        Returns:
+            The mean, the covariance and the gain at each frame, from that frame and earlier ones.
+        """
+        from unimtd_jax.io.arrays import ArrayRecording
+
+        arrays = {"xy": xy, "present": present, "time": time}
+        recording = ArrayRecording(arrays, ReadOptions(**options))
         arrays = recording.to_arrays(self.filter_tracks(recording.tracks))
         return Filtered(arrays["xy"], arrays["covariance"], arrays["gain"])
 
     def filter_table(self, table: "pd.DataFrame", **options: Any) -> "pd.DataFrame":
-        from unimtd_jax.data.formats import providers, sheet
+        """Filters a table.
 
-        recording = providers.interpret(sheet.from_frame(table), ReadOptions(**options))
+        Args:
+            table: In any layout that `unimtd filter` reads.
+            **options: Fields of `ReadOptions`, such as `fps` or `agent_column`.
+
+        Returns:
+            A copy with filtered positions, and columns for the covariance and the gain.
+        """
+        from unimtd_jax import io
+
+        recording = io.from_table(table, ReadOptions(**options))
         return recording.to_frame(self.filter_tracks(recording.tracks))
 
     def filter_tracks(self, tracks: Tracks) -> Result:
-        """Frames before a track's first observation stay empty."""
-        fps, last = self._checked_rate(tracks.fps), tracks.nearest[0]
-        held = np.where((last >= 0)[:, None], tracks.xy[last], np.nan)
-        steps = np.diff(held, axis=0, prepend=held[:1])
-        steps[tracks.start] = 0
-        lanes, cell = _lanes(tracks)
-        calls = cell.max() // (lanes * _FRAMES_PER_CALL) + 1
-
-        def lay_out(points: np.ndarray, values: np.ndarray) -> np.ndarray:
-            grid = np.zeros((calls * _FRAMES_PER_CALL * lanes, *values.shape[1:]), values.dtype)
-            grid[points] = values
-            return grid.reshape(calls, _FRAMES_PER_CALL, lanes, *values.shape[1:])
-
-        step, seen = (
-            lay_out(cell, np.nan_to_num(steps).astype(np.float32)),
-            lay_out(cell, tracks.observed),
+        """Rows before a track's first whole observation stay as they are."""
+        self._checked_rate(float(np.median(tracks.fps)))
+        mean, covariance, gain = combine(
+            *(
+                replay(self.module, self.variables, tracks, plane)
+                for plane in planes(tracks.position)
+            )
         )
-        fresh = lay_out(cell[tracks.start], np.ones(len(tracks.start), bool))
-        rate = np.full(seen.shape[1:], fps, np.float32)
-        state, outputs = cycle.blank_state(self.module.config, lanes), []
-        for call in tqdm(range(calls), desc="filter", unit="block", delay=3, leave=False):
-            frames = cycle.Frame(step[call], seen[call], fresh[call], rate)  # type: ignore[arg-type]
-            state, output = _scan(self.module, self.variables, state, frames)
-            outputs.append(output)
-        packed = np.concatenate(jax.device_get(outputs)).reshape(-1, 6)[cell]
-        known = tracks.present & (last >= 0)
-        packed[~known, :5] = np.nan
-        columns = dict(zip(("var_x", "cov_xy", "var_y", "gain"), packed[:, 2:].T, strict=True))
-        return Result(tracks, held + packed[:, :2], known, columns)
+        answered = (tracks.observed | tracks.wanted) & ~np.isnan(mean[:, 0])
+        mean[~answered], covariance[~answered] = tracks.position[~answered], np.nan
+        entries = {"var_x": (0, 0), "cov_xy": (0, 1), "var_y": (1, 1)}
+        if tracks.coordinates == 3:
+            entries |= {"cov_xz": (0, 2), "cov_yz": (1, 2), "var_z": (2, 2)}
+        columns = {name: covariance[:, row, column] for name, (row, column) in entries.items()}
+        return Result(tracks, mean, answered, columns | {"gain": gain})
 
     def _checked_rate(self, fps: float) -> float:
-        if self.module.config.metres and fps and not 0.6 < fps / FPS < 1.6:
+        slowest, fastest = _RATE_RANGE
+        if self.module.config.metres and fps and not slowest < fps / PAPER_FPS < fastest:
             raise InputError(
-                f"This filter is for pedestrians in metres at {FPS:g} fps, not "
+                f"This filter is for pedestrians in metres at {PAPER_FPS:g} fps, not "
                 f"{fps:g}. Use 'online'."
             )
         return fps
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _scan(
-    module: cycle.Cycle, variables: Variables, state: cycle.State, frames: cycle.Frame
-) -> tuple[cycle.State, jax.Array]:
-    state, belief = cycle.run(module, variables, state, frames)
-    return state, belief.packed()
-
-
-def _lanes(tracks: Tracks) -> tuple[int, np.ndarray]:
-    """Queues tracks end to end in parallel lanes. Returns their number, and each point's cell."""
-    lanes = _LANES[
-        int(len(tracks.xy) > _LANES[1] // 2 * max(tracks.length.max(), _FRAMES_PER_CALL))
-    ]
-    queues = [(0, lane) for lane in range(lanes)]
-    first_cell = np.zeros(len(tracks.length), int)
-    for track in np.argsort(-tracks.length, kind="stable").tolist():
-        time, lane = queues[0]
-        first_cell[track] = time * lanes + lane
-        heapq.heapreplace(queues, (time + int(tracks.length[track]), lane))
-    return lanes, first_cell[tracks.owner] + lanes * count_within(tracks.length)

@@ -12,11 +12,18 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from unimtd_jax import mesh as meshes
 from unimtd_jax.config import Config
 from unimtd_jax.data.corpus import Corpus
-from unimtd_jax.data.footage import Footage, cut_scene, make_footage
+from unimtd_jax.data.dataset import DeviceDataset, cut_scene, make_datasets
 from unimtd_jax.errors import InputError
 from unimtd_jax.filter import cycle, simulator
+from unimtd_jax.filter.faults import with_accidents, with_faults
 from unimtd_jax.filter.gaussians import ELLIPSE_90, Covariance, mahalanobis, to_vector, to_xy
-from unimtd_jax.filter.losses import NoisyTracks, cycle_terms, posterior_terms
+from unimtd_jax.filter.losses import (
+    NoisyTracks,
+    cycle_terms,
+    posterior,
+    posterior_terms,
+    scored_weight,
+)
 from unimtd_jax.filter.references import Reference
 from unimtd_jax.filter.simulator import Faults
 from unimtd_jax.training.clips import fingerprint, split_sources
@@ -26,6 +33,8 @@ from unimtd_jax.weights import Card, Variables
 _VALIDATION_TRACKS = 4096
 # Frames past the paper's lengths count a little, so that the filter stays sound on long streams.
 _LATE_WEIGHT = 0.15
+_SIMULATED_SHARE = 1 / 3  # Of a batch, where there are real tracks too.
+_ELLIPSE_WEIGHT = 5.0  # Enough for the ellipse's edge to win over the likelihood's tails.
 
 
 class FilterTask:
@@ -50,13 +59,16 @@ class FilterTask:
             init is not None,
         )
         self.model, self._reference = cycle.Cycle(config.filter), Reference(config.filter)
+        self.reads_tracking_files = any(
+            corpus.from_tracking_file for corpora in sources.values() for corpus in corpora
+        )
         self._mesh = meshes.make_mesh(config.mesh)
-        self.parts: Sequence[Footage | None] = [None]
+        self.parts: Sequence[DeviceDataset | None] = [None]
         self._validation, self.fingerprint = None, ""
         if sources:
             training, validation = split_sources(config, sources, None)
-            self.parts = make_footage(training, config.scenes.device_megabytes)
-            self._validation = make_footage(validation, config.scenes.device_megabytes)[0]
+            self.parts = make_datasets(training, config.scenes.device_megabytes)
+            self._validation = make_datasets(validation, config.scenes.device_megabytes)[0]
             self.fingerprint = fingerprint(training)
             self._slots = max(len(clip.team) for clip in training + validation)
         self._score_tracks = jax.jit(self._score, out_shardings=meshes.replicated(self._mesh))
@@ -71,11 +83,11 @@ class FilterTask:
         return initial_params(params, self._init)
 
     def draw(
-        self, key: PRNGKeyArray, part: Footage | None, count: int | None = None
+        self, key: PRNGKeyArray, part: DeviceDataset | None, count: int | None = None
     ) -> NoisyTracks:
         config, count = self.card.config.filter, count or self.card.config.batch_size
         cell_key, walk_key, real_key, accident_key = jax.random.split(key, 4)
-        simulated = count if part is None else count // 3
+        simulated = count if part is None else int(count * _SIMULATED_SHARE)
         cells = jax.random.choice(cell_key, jnp.array(list(simulator.PAPER_CELLS)), (simulated,))
         tracks = simulator.pedestrians(walk_key, simulated, Faults(*cells.T), config.frames)
         if config.kind != "cycle":
@@ -84,10 +96,10 @@ class FilterTask:
         if part is not None:
             real = self._real_tracks(real_key, part, count - simulated)
             tracks = jax.tree.map(lambda *both: jnp.concatenate(both), tracks, real)
-        return _with_accidents(accident_key, tracks, config.metres)
+        return with_accidents(accident_key, tracks, config.metres)
 
-    def _real_tracks(self, key: PRNGKeyArray, part: Footage, count: int) -> NoisyTracks:
-        cut_key, fault_key, observe_key = jax.random.split(key, 3)
+    def _real_tracks(self, key: PRNGKeyArray, part: DeviceDataset, count: int) -> NoisyTracks:
+        cut_key, fault_key = jax.random.split(key)
         frames = self.card.config.filter.frames
         scenes = dataclasses.replace(self.card.config.scenes, agents=1)
         scene = jax.vmap(
@@ -99,27 +111,7 @@ class FilterTask:
             first, scene.xy[:, :, 0], scene.observed[..., 0]
         )
         known = jnp.cumprod(known, axis=1) * (jnp.arange(frames) < frames - first[:, None])
-        truth = (xy - xy[:, :1]) * known[..., None]
-        steps = jnp.linalg.norm(jnp.diff(truth, axis=1), axis=-1) * known[:, 1:]
-        pace = steps.sum(1) / jnp.maximum(known[:, 1:].sum(1), 1)
-        truth /= jnp.where(pace > 0, pace, 1)[:, None, None]
-        level, drops, strays, size = jax.random.uniform(fault_key, (4, count))
-        noise = 0.02 * 200**level
-        faults = Faults(
-            jnp.maximum(0.45 * drops - 0.15, 0),
-            jnp.maximum(0.22 * strays - 0.07, 0),
-            noise,
-            noise * 5 * 12**size,
-        )
-        turns = jnp.linalg.norm(jnp.diff(truth, 2, axis=1), axis=-1) * known[:, 2:]
-        unit = (
-            noise
-            + 0.1 * faults.outliers * faults.outlier_noise
-            + 0.5 * turns.sum(1) / jnp.maximum(known[:, 2:].sum(1), 1)
-        )
-        return NoisyTracks(
-            truth, *simulator.observe(observe_key, truth, faults), 0.5 * known, scene.fps, unit
-        )
+        return with_faults(fault_key, xy, known > 0, scene.fps)
 
     def loss(
         self, params: Params, batch: NoisyTracks, key: PRNGKeyArray, progress: Float[Array, ""]
@@ -132,39 +124,43 @@ class FilterTask:
             else jnp.array(2.0)
         )
         batch = batch._replace(observation=jnp.where(stage < 1, batch.truth, batch.observation))
-        belief = self._believe(params, batch, trusting=stage < 2)
-        terms = cycle_terms(batch, belief)
+        belief, prior = self._run(params, batch, teacher_forcing=stage < 2)
+        terms = cycle_terms(batch, belief, prior)
         if config.kind != "cycle":
             xy, covariance = self._refer(params, batch, belief)
             miss = to_vector(xy - batch.truth) / batch.unit[:, None]
             terms |= posterior_terms(
                 miss, covariance / batch.unit[:, None, None] ** 2, batch.weight / batch.weight.sum()
             )
-        update = terms["update"] + 5 * terms["ellipse"] + config.distance * terms["distance"]
+        update = (
+            terms["update"]
+            + _ELLIPSE_WEIGHT * terms["ellipse"]
+            + config.distance * terms["distance"]
+        )
         return terms["prediction"] + jnp.where(stage < 2, 0, update), terms
 
     def estimate(
         self, params: Params, tracks: NoisyTracks
-    ) -> tuple[Float[Array, "tracks time 2"], Covariance]:
-        belief = self._believe(params, tracks, trusting=False)
+    ) -> tuple[Float[Array, "tracks time 2"], Covariance, Float[Array, "tracks time"]]:
+        """The mean, the covariance, and the weight of the frames that the model answers for."""
+        belief = self._run(params, tracks, teacher_forcing=False)[0]
         if self.card.config.filter.kind != "cycle":
-            return self._refer(params, tracks, belief)
-        return tracks.held() + to_xy(belief.offset.T), belief.covariance.swapaxes(0, 1)
+            xy, covariance = self._refer(params, tracks, belief)
+            return xy, covariance, tracks.weight
+        mean, covariance = posterior(belief)
+        return to_xy(mean.T), covariance.swapaxes(0, 1), scored_weight(tracks, belief).T
 
-    def _believe(self, params: Params, tracks: NoisyTracks, trusting: Any) -> cycle.Belief:
+    def _run(
+        self, params: Params, tracks: NoisyTracks, teacher_forcing: Any
+    ) -> tuple[cycle.Belief, cycle.Mixture]:
         config = self.card.config.filter
         state = cycle.blank_state(config, len(tracks.seen))
-        return cycle.run(
-            self.model,
-            {"params": params},
-            state,
-            tracks.frames(),
-            trusting | (config.kind != "cycle"),
-        )[1]
+        forced = teacher_forcing | (config.kind != "cycle")
+        return cycle.run(self.model, {"params": params}, state, tracks.frames(), forced)[1]
 
     def _refer(self, params: Params, tracks: NoisyTracks, belief: cycle.Belief) -> Any:
         """As in the paper, a reference model gets the predictor's guess for a missing frame."""
-        imputed = jax.lax.stop_gradient(tracks.held() + to_xy(belief.offset.T))
+        imputed = jax.lax.stop_gradient(to_xy(posterior(belief)[0].T))
         return self._reference.apply({"params": params["reference"]}, imputed, tracks.weight > 0)
 
     def validate(self, params: Params) -> tuple[dict[str, float], Variables]:
@@ -177,37 +173,11 @@ class FilterTask:
         figures = {"score": float(np.average(error, weights=weight))}
         return figures, {"params": whole, "measured": measured}
 
-    def _score(self, params: Params, part: Footage | None) -> tuple[Array, Array, Array, Params]:
+    def _score(
+        self, params: Params, part: DeviceDataset | None
+    ) -> tuple[Array, Array, Array, Params]:
         tracks = self.draw(jax.random.key(0), part, _VALIDATION_TRACKS)
-        xy, covariance = self.estimate(params, tracks)
+        xy, covariance, weight = self.estimate(params, tracks)
         miss = to_vector(xy - tracks.truth)
         error = jnp.abs(miss) / tracks.unit[:, None]
-        return error, mahalanobis(miss, covariance)[0], tracks.weight, params
-
-
-def _with_accidents(key: PRNGKeyArray, tracks: NoisyTracks, metres: bool) -> NoisyTracks:
-    """Now and then a real jump, a wild observation, a long dropout, or an unknown frame rate."""
-    draw_key, leap_key = jax.random.split(key)
-    count, frames = tracks.seen.shape
-    kind, when, size, rate = jax.random.uniform(draw_key, (4, count, 1))
-    kind *= 3 if metres else 1
-    time, start = jnp.arange(frames), (when * frames).astype(int)
-    leap = (
-        jax.random.normal(leap_key, (count, 1, 2))
-        * (tracks.unit[:, None] * 10 * 100**size)[..., None]
-    )
-    jumped = (kind < 0.05) & (time > start)
-    wild = (kind > 0.05) & (kind < 0.12) & (time == jnp.where(rate < 0.5, 0, start))
-    blind = (kind > 0.12) & (kind < 0.24) & (time > start) & (time <= start + 20 * size)
-    # These errors are huge whatever the filter does, so they must not drown the others.
-    rare = jnp.where(kind < 0.12, 0.3 * 100**-size, jnp.where(blind, 0.2, 1))
-    after = (time >= jnp.where(wild[:, :1], 0, start)) & (
-        time <= jnp.where(wild[:, :1], 0, start) + 4
-    )
-    return tracks._replace(
-        truth=tracks.truth + leap * jumped[..., None],
-        observation=tracks.observation + leap * (jumped | wild)[..., None],
-        seen=tracks.seen & ~blind,
-        weight=tracks.weight * jnp.where(after | blind, rare, 1),
-        fps=jnp.where(rate[:, 0] % 0.1 < 0.03, 0, tracks.fps),
-    )
+        return error, mahalanobis(miss, covariance)[0], weight, params

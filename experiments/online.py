@@ -1,0 +1,61 @@
+"""Trains `online` from scratch, and then the coasting model. The same command again resumes.
+
+python -m experiments.online --workdir=runs/online
+
+It leaves `model.npz`, which ships as `weights/online.npz`, and `coasting.npz`, for `inference/`.
+"""
+
+from pathlib import Path
+
+from absl import app, flags
+
+import unimtd_jax
+from experiments import coasting, general, runs
+from unimtd_jax.cli.main import main as unimtd
+from unimtd_jax.data.corpus import Corpus
+
+flags.FLAGS.set_default("workdir", "runs/online")
+
+# Each source's odds. None states non-commercial terms, and none is a test or validation case.
+SOURCES = {
+    "nba.npz": 0.7,
+    "nfl.npz": 0.4,
+    "recordings/train/basketball3x3.parquet": 0.4,
+    "recordings/train/campus.parquet": 0.6,
+    "recordings/train/corridor.parquet": 0.5,
+    "recordings/train/hall.parquet": 0.5,
+    "recordings/train/herd.parquet": 0.3,
+    "recordings/train/joints.parquet": 0.5,
+    "recordings/train/pose.parquet": 0.4,
+    "recordings/train/wildlife.parquet": 0.3,
+    "pedestrians/biwi_hotel.txt": 0.9,
+    "pedestrians/crowds_zara02.txt": 0.4,
+    "pedestrians/students003.txt": 0.5,
+    "pedestrians/uni_examples.txt": 0.3,
+}
+SIMULATED = {"simulated_traffic": 0.8, "simulated_roads": 1.0}
+SOCCER_ODDS = 2.5
+
+
+def main(_: list[str]) -> int:
+    workdir = Path(general.WORKDIR.value)
+    soccer = workdir / "soccer_u.npz"
+    general.long_soccer_clips(Corpus.load(runs.data_path("soccer_u.npz"))).save(soccer)
+    odds = {str(runs.data_path(name)): share for name, share in SOURCES.items()}
+    odds |= SIMULATED | {str(soccer): SOCCER_ODDS}
+    status = unimtd(
+        [
+            "train",
+            f"--flagfile={Path(__file__).with_suffix('.flags')}",
+            f"--workdir={workdir}",
+            f"--data={','.join(odds)}",
+            f"--scenes.shares={','.join(map(str, odds.values()))}",
+        ]
+    )
+    if not status:
+        coasting.train(unimtd_jax.load_filter(workdir), soccer, workdir / "coasting.npz")
+    return status
+
+
+if __name__ == "__main__":
+    app.run(main)
