@@ -19,8 +19,6 @@ RIVALS = {
     "pchip": interpolation.pchip,
 }
 _TRIALS = 1000
-# For a file without gaps of its own, or with none that it has room to imitate.
-_USUAL_LENGTHS = np.array([2, 3, 5, 8, 12, 20, 30])
 # Figures are split by the gap's rows, at powers of this.
 _LENGTH_BASE = 4
 # A track counts as large once it holds this share of the interpolation's error.
@@ -38,11 +36,8 @@ class RecordingScores(NamedTuple):
 def score_on_trials(model: Completer, tracks: Tracks, seed: int = 0) -> RecordingScores:
     """Hides observed rows in gaps like the file's own, and weighs them as those occur."""
     real, rng = Gaps.of(tracks, tracks.wanted), np.random.default_rng([seed, 1])
-    usual = trials.Pattern(
-        np.full_like(_USUAL_LENGTHS, -1), _USUAL_LENGTHS, np.full_like(_USUAL_LENGTHS, trials.INNER)
-    )
     drawn = trials.draw_trials(tracks, trials.Pattern.of(real), _TRIALS, rng)
-    if not (drawn := drawn or trials.draw_trials(tracks, usual, _TRIALS, rng)):
+    if not (drawn := drawn or trials.draw_trials(tracks, trials.Pattern.usual(), _TRIALS, rng)):
         raise InputError("The tracks are too short to hide any of their points.")
     result, scored = model.complete_tracks(drawn.tracks), drawn.hidden
 

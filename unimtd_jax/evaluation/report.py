@@ -24,11 +24,11 @@ COVERAGE = {
 }
 
 
-def table(scores: Scores, headings: Mapping[str, str]) -> str:
+def table(scores: Scores, headings: Mapping[str, str], digits: int = 2) -> str:
     """Leaves out the rows and columns that would be empty."""
     keys = [key for key in headings if any(key in figures for figures in scores.values())]
     rows = [
-        [name, *(_spell(figures.get(key)) for key in keys)]
+        [name, *(_spell(figures.get(key), digits) for key in keys)]
         for name, figures in scores.items()
         if figures.keys() & keys
     ]
@@ -72,7 +72,7 @@ def recording_report(report: RecordingScores, labels: Sequence[str]) -> str:
     return "\n\n".join([*parts, "\n".join(lines)])
 
 
-def _spell(value: float | None) -> str:
+def _spell(value: float | None, digits: int) -> str:
     if value is None:
         return ""
-    return f"{value:.2f}" if abs(value) >= 0.5 or not value else f"{value:.3g}"
+    return f"{value:.{digits}f}" if abs(value) >= 0.5 or not value else f"{value:.3g}"

@@ -17,8 +17,8 @@ def nearest_tracks(
 ) -> tuple[Int[np.ndarray, "queries count"], np.ndarray]:
     """The tracks nearest to each `track` at `time`, itself among them; and their distances.
 
-    They are of its scene, and have a row no further than `within` from `time`. Those that `filled` leaves NaN
-    come last, and -1 stands for none.
+    They are of its scene, and are there `within` that much of `time`. Those that `filled` leaves
+    NaN come last, and -1 stands for none.
     """
     # Complex numbers sort by scene, and then by time.
     moments, moment = np.unique(tracks.scene[track] + 1j * time, return_inverse=True)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from scipy.optimize import minimize
 
 from unimtd_jax.guides.gaps import Batch, Gaps
 from unimtd_jax.tracks import Positions, Tracks
@@ -19,6 +20,11 @@ _LEAST_NOISE = 1e-13
 _SEARCH_ROWS, _SEARCH_GAPS = 5, 400
 # The error at a gap's first and last rows counts too, or a kernel could jump there at little cost.
 _EDGE_POWER = 0.1
+# Where searches start: the memory for each smoothness, in gaps, and the noise.
+_FIRST_MEMORIES, _FIRST_NOISES = (1, 0.4, 0.3), (1e-8, 1e-5, 1e-3)
+_SEARCH_FACTORS = (2, 10, 10, 10)
+_SHORT_SEARCH, _LONG_SEARCH = 25, 50
+_LARGEST_LOG = 40
 
 
 class Kernel(NamedTuple):
@@ -32,8 +38,8 @@ class Kernel(NamedTuple):
 
     @classmethod
     def usual(cls, tracks: Tracks) -> "Kernel":
-        """Close to a cubic spline across short gaps."""
-        return cls(0, 20 * float(np.median(tracks.step)), 1e-4, 1e-6, 1e-7)
+        """For tracks too short for any trial: near a cubic spline, but for a little noise."""
+        return cls(0, 8 * float(np.median(tracks.step)), 1e-4, 1e-3, 1e-4)
 
     def variogram(self, lag: np.ndarray) -> np.ndarray:
         """Half the expected squared change of position over `lag`, without the noise."""
@@ -95,7 +101,7 @@ def smooth(tracks: Tracks, smoothers: list[Smoother], elsewhere: Positions) -> P
 
 
 def choose_kernel(tracks: Tracks, trials: Gaps, truth: Positions) -> Kernel:
-    """The kernel with the least error in the `trials`, by a search along each parameter in turn."""
+    """The kernel with the least error in the `trials`."""
     trials = trials.take(np.flatnonzero(trials.edges == 2))
     trials = trials.take(np.arange(0, len(trials.track), len(trials.track) // _SEARCH_GAPS + 1))
     batches = [
@@ -120,17 +126,28 @@ def choose_kernel(tracks: Tracks, trials: Gaps, truth: Positions) -> Kernel:
     typical = float(np.average(trials.duration, weights=trials.length))
     starts = [
         Kernel(smoothness, typical * memory, 100 * noise, noise, noise)
-        for smoothness, memory in ((0, 1), (1, 0.3), (2, 0.2))
-        for noise in (1e-8, 1e-4)
+        for smoothness, memory in enumerate(_FIRST_MEMORIES)
+        for noise in _FIRST_NOISES
     ]
-    best = min(starts, key=error)
-    for factor in (30, 4):
-        for name in ("noise", "drift", "fast", "memory"):
-            change = factor ** (1 / 4 if name == "memory" else 1)
-            for direction in (change, 1 / change):
-                for _ in range(4):
-                    tried = best._replace(**{name: getattr(best, name) * direction})
-                    if not error(tried) < 0.999 * error(best):
-                        break
-                    best = tried
-    return best
+
+    def refined(kernel: Kernel, evaluations: int) -> Kernel:
+        def at(steps: np.ndarray) -> Kernel:
+            logs = np.log(kernel[1:]) + steps * np.log(_SEARCH_FACTORS)
+            return Kernel(kernel.smoothness, *np.exp(logs.clip(-_LARGEST_LOG, _LARGEST_LOG)))
+
+        options = {"initial_simplex": np.eye(5, 4, -1), "maxfev": evaluations}
+        return at(
+            minimize(
+                lambda steps: error(at(steps)), np.zeros(4), method="Nelder-Mead", options=options
+            ).x
+        )
+
+    # Each smoothness gets a short search, and the best of them a longer one.
+    found = [
+        refined(
+            min((each for each in starts if each.smoothness == smoothness), key=error),
+            _SHORT_SEARCH,
+        )
+        for smoothness in range(len(_INTEGRATED_MATERN))
+    ]
+    return refined(min(found, key=error), _LONG_SEARCH)

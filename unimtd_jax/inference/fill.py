@@ -14,6 +14,8 @@ from unimtd_jax.io.pitch import Pitch
 from unimtd_jax.tracks import Result, Tracks
 
 _TRIALS = 600
+# The fewest trials inside tracks that can choose a kernel, and how many are drawn to make up.
+_KERNEL_TRIALS = (15, 100)
 
 
 def fill(network: Network, given: Tracks, pitch: Pitch | None, heard: Collection[str]) -> Result:
@@ -45,13 +47,22 @@ def fill(network: Network, given: Tracks, pitch: Pitch | None, heard: Collection
 
 
 def _learn(network: Network, tracks: Tracks, heard: Collection[str]) -> tuple[smooth.Kernel, Blend]:
-    pattern = trials.Pattern.of(Gaps.of(tracks, tracks.wanted))
-    drawn = trials.draw_trials(tracks, pattern, _TRIALS, np.random.default_rng(0))
+    gaps, rng = Gaps.of(tracks, tracks.wanted), np.random.default_rng(0)
+    drawn = for_kernel = trials.draw_trials(tracks, trials.Pattern.of(gaps), _TRIALS, rng)
+    if drawn is None or (Gaps.of(drawn.tracks, drawn.hidden).edges == 2).sum() < _KERNEL_TRIALS[0]:
+        for_kernel = (
+            trials.draw_trials(tracks, trials.Pattern.usual(), _KERNEL_TRIALS[1], rng) or drawn
+        )
+    kernel, prior = smooth.Kernel.usual(tracks), Blend.prior(heard)
+    if for_kernel:
+        hidden = Gaps.of(for_kernel.tracks, for_kernel.hidden)
+        kernel = smooth.choose_kernel(for_kernel.tracks, hidden, for_kernel.truth)
+    if not set(heard) & set(evidence.GUIDES):
+        return kernel, prior._replace(weights=np.sign(prior.weights))
     if drawn is None:
-        return smooth.Kernel.usual(tracks), Blend.prior(heard)
-    kernel = smooth.choose_kernel(drawn.tracks, Gaps.of(drawn.tracks, drawn.hidden), drawn.truth)
+        return kernel, prior
     gathered = evidence.gather(network, drawn.tracks, drawn.hidden, kernel, heard)
-    return kernel, Blend.prior(heard).fit(drawn.tracks, gathered, drawn.truth, heard)
+    return kernel, prior.fit(drawn.tracks, gathered, drawn.truth, heard)
 
 
 def _by_the_model_alone(network: Network, tracks: Tracks) -> tuple[Gaps, Fill, np.ndarray]:

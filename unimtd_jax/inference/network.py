@@ -267,7 +267,7 @@ def _centred(
 def _at_edges(
     tracks: Tracks, batch: Batch, windows: Windows, paths: _Paths, ask: np.ndarray
 ) -> Float[np.ndarray, "batch length samples coordinates"]:
-    """What samples depart by at edges that lie between frames, fading over the next frame or two."""
+    """What samples depart by at edges that lie between frames, fading over the next frames."""
     gaps, shape = batch.gaps, paths.departures.shape[2:]
     edge = _frame_at(windows, ask, np.c_[gaps.begin, gaps.end])
     departures = paths.departures.reshape(*paths.present.shape, -1)

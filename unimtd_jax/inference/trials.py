@@ -14,6 +14,7 @@ _MOST_HIDDEN = 0.1
 _MOST_COPIES, _MOST_ROWS = 6, 500_000
 # A trial is tried on the real gap's own track first, and then on others.
 _OWN_ATTEMPTS, _OTHER_ATTEMPTS = 12, 12
+_USUAL_LENGTHS = (2, 3, 5, 8, 12, 20, 30)
 _LEAST_EXCERPT_STEPS, _GAPS_PER_EXCERPT = 3000, 20
 
 
@@ -30,6 +31,12 @@ class Pattern(NamedTuple):
         trailing = gaps.support[:, EDGES[0]] >= 0
         kind = np.select([gaps.edges == 2, trailing], [INNER, TRAILING], LEADING)
         return cls(gaps.track, gaps.length, kind)
+
+    @classmethod
+    def usual(cls) -> "Pattern":
+        """For a file that has no gaps inside its tracks, or no room to imitate them."""
+        count = len(_USUAL_LENGTHS)
+        return cls(np.full(count, -1), np.array(_USUAL_LENGTHS), np.full(count, INNER))
 
 
 class Trials(NamedTuple):
