@@ -1,15 +1,33 @@
-"""Test cases made from the corpora. docs/results.md gives their rules."""
+"""Tables with a known truth, and test cases made from the corpora."""
 
 import numpy as np
 import pandas as pd
 
 from experiments import runs
+from unimtd_jax import io
 from unimtd_jax.data.corpus import Corpus
+from unimtd_jax.io.options import ReadOptions
+from unimtd_jax.tracks import Positions, Tracks
 
 FORECAST_PAST, FORECAST_FRAMES = 8, 20
 _CAMERA_HALF_SIZE, _CAMERA_SMOOTHING = (600, 800), 45
 _MOT17_FPS = {"05": 14, "13": 25}
 _LEAST_VISIBLE = 0.3
+
+
+def as_given(table: pd.DataFrame) -> pd.DataFrame:
+    """From a table with the truth and a column `observed`, the one that a user would have."""
+    gappy = {axis: table[axis].where(table.observed) for axis in "xyz" if axis in table}
+    return table.assign(**gappy).drop(columns="observed")
+
+
+def read(table: pd.DataFrame, fps: float | None = None) -> tuple[Tracks, Positions]:
+    """The tracks as given, and their truth."""
+    given, full = (
+        io.from_table(each, ReadOptions(fps=fps))
+        for each in (as_given(table), table.drop(columns="observed"))
+    )
+    return given.tracks, given.truth_from(full)
 
 
 def with_gaps() -> dict[str, tuple[list[pd.DataFrame], list[float]]]:

@@ -13,13 +13,11 @@ from scipy.stats import gmean
 
 import unimtd_jax
 from experiments import cases, runs
-from unimtd_jax import io
 from unimtd_jax.evaluation import report
 from unimtd_jax.evaluation.metrics import Figures
 from unimtd_jax.evaluation.recording import score_on_trials, score_result
 from unimtd_jax.inference.completer import Completer
 from unimtd_jax.inference.evidence import GUIDES
-from unimtd_jax.io.options import ReadOptions
 from unimtd_jax.tracks import BALL, Positions, Result, Tracks
 
 CHECKPOINT = flags.DEFINE_string("checkpoint", "general", "The model to score.")
@@ -31,19 +29,9 @@ _STRIDE = 5
 _SPRINT = 5.5  # m/s
 
 
-def read(table: pd.DataFrame, **options: object) -> tuple[Tracks, Positions]:
-    """A table with the truth and a column `observed`: the tracks as given, and their truth."""
-    full = table.drop(columns="observed")
-    gappy = full.assign(
-        **{axis: full[axis].where(table.observed) for axis in "xyz" if axis in full}
-    )
-    given, truth = (io.from_table(each, ReadOptions(**options)) for each in (gappy, full))  # type: ignore[arg-type]
-    return given.tracks, given.truth_from(truth)
-
-
 def recordings(split: str) -> Iterator[tuple[str, Tracks, Positions]]:
     for path in sorted(Path(runs.data_path(f"recordings/{split}")).glob("*.parquet")):
-        yield path.stem, *read(pd.read_parquet(path))
+        yield path.stem, *cases.read(pd.read_parquet(path))
 
 
 def accuracy(result: Result, truth: Positions) -> Figures:
@@ -156,14 +144,9 @@ def test(model: Completer) -> Iterator[str]:
 
 def others(model: Completer) -> Iterator[str]:
     rows = {}
-    for name, (table, fps) in cases.with_gaps().items():
-        results = [
-            (model.complete_tracks(tracks), truth)
-            for tracks, truth in (
-                read(each, fps=rate) for each, rate in zip(table, fps, strict=True)
-            )
-        ]
-        figures = [accuracy(*each) for each in results]
+    for name, (tables, rates) in cases.with_gaps().items():
+        given = (cases.read(table, fps) for table, fps in zip(tables, rates, strict=True))
+        figures = [accuracy(model.complete_tracks(tracks), truth) for tracks, truth in given]
         rows[name] = {
             key: np.average(
                 [each[key] for each in figures], weights=[each["points"] for each in figures]

@@ -10,6 +10,7 @@ import pandas as pd
 
 from unimtd_jax.config import preset
 from unimtd_jax.scene import Scene
+from unimtd_jax.tracks import Tracks, count_within
 
 MICRO = {
     "model.width": 16,
@@ -51,6 +52,34 @@ def gappy(agents=5, frames=80):
     xy = curves(agents, frames).round(3)
     xy[20:28, 1] = xy[40:45, 2] = np.nan
     return xy
+
+
+def ragged_tracks(rng, count=60):
+    """Three rates, any start, and gaps of any length."""
+    length, step = rng.integers(3, 400, count), rng.choice([0.04, 0.1, 1.0], count)
+    time = np.repeat(rng.uniform(0, 20, count), length) + count_within(length) * np.repeat(
+        step, length
+    )
+    hidden = (
+        np.cumsum(rng.random(len(time)) < np.repeat(rng.uniform(0, 0.3, count) ** 2, length)) % 2
+        == 1
+    )
+    position = np.where(hidden[:, None], np.nan, rng.normal(size=(len(time), 2)))
+    scene, team = np.sort(np.arange(count) % 3), np.zeros(count, int)
+    regular = rng.random(count) < 0.8
+    return Tracks(
+        time,
+        position,
+        hidden | True,
+        hidden,
+        length,
+        scene,
+        np.arange(count),
+        team,
+        step,
+        regular,
+        True,
+    )
 
 
 def random_scene(seed=0, batch=2, agents=7):

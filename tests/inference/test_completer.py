@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import unimtd_jax
-from tests.helpers import curves, gappy
+from tests.helpers import curves, gappy, ragged_tracks
 from unimtd_jax import InputError, weights
 from unimtd_jax.data import simulate
 
@@ -96,6 +96,37 @@ def test_the_seed_sets_the_samples(general):
         general.complete(gappy(), samples=3, seed=seed).samples for seed in (1, 1, 2)
     )
     assert (first == again).all() and (first != other).any()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(8))
+def test_any_tracks_are_filled_where_asked_and_nowhere_else(general, seed):
+    """Mixed clocks, rest, whole pixels, any unit, absences, flat tracks and half-seen points."""
+    rng = np.random.default_rng(seed)
+    tracks = ragged_tracks(rng, rng.choice([3, 9]))
+    rows, track = len(tracks.time), tracks.track
+    speed = rng.choice([0, 0.02, 1], len(tracks.length))[track, None]
+    position = (speed * rng.normal(0.3, seed % 2, (rows, 2 + seed % 3 // 2))).cumsum(0)
+    position = (position.round() if seed % 4 > 1 else position) * 10.0 ** rng.integers(-9, 10)
+    position[track == 0, 2:] = np.nan
+    present = np.cumsum(rng.random(rows) < 0.005) % 3 < 2
+    position[tracks.wanted | ~present] = position[rng.random(position.shape) < 0.02] = np.nan
+    tracks = tracks.replace(position=position, present=present)
+    tracks = tracks.replace(wanted=tracks.hidden & (rng.random(rows) < 0.98))
+    result = general.complete_tracks(tracks, samples=3)
+
+    filled, given = result.columns["filled"], ~np.isnan(position)
+    is_seen = np.logical_or.reduceat(tracks.observed, tracks.start)[track]
+    np.testing.assert_array_equal(filled[is_seen], tracks.wanted[is_seen])
+    has_axis = np.arange(tracks.coordinates) < np.where(tracks.flat, 2, 3)[track, None]
+    for draw in (result, *result.draws()):
+        np.testing.assert_array_equal(draw.position[given], position[given])
+        np.testing.assert_array_equal(
+            np.isfinite(draw.position), given | filled[:, None] & has_axis
+        )
+    extent = np.nanmax(np.abs(position))
+    assert np.nanmax(np.abs(result.position)) <= 30 * extent
+    assert (result.columns["radius"][filled] >= 0).all()
 
 
 def test_different_gaps_draw_different_noise(general):

@@ -4,41 +4,13 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from tests.helpers import curves
+from tests.helpers import curves, ragged_tracks
 from unimtd_jax import interpolation
 from unimtd_jax.guides.gaps import Gaps
 from unimtd_jax.inference import bounds, detail, regression, trials
 from unimtd_jax.inference.windows import cut_windows
 from unimtd_jax.io.pitch import Pitch
-from unimtd_jax.tracks import Tracks, count_within
-
-
-def ragged_tracks(rng, count=60):
-    """Three rates, any start, and gaps of any length."""
-    length, step = rng.integers(3, 400, count), rng.choice([0.04, 0.1, 1.0], count)
-    time = np.repeat(rng.uniform(0, 20, count), length) + count_within(length) * np.repeat(
-        step, length
-    )
-    hidden = (
-        np.cumsum(rng.random(len(time)) < np.repeat(rng.uniform(0, 0.3, count) ** 2, length)) % 2
-        == 1
-    )
-    position = np.where(hidden[:, None], np.nan, rng.normal(size=(len(time), 2)))
-    scene, team = np.sort(np.arange(count) % 3), np.zeros(count, int)
-    regular = rng.random(count) < 0.8
-    return Tracks(
-        time,
-        position,
-        hidden | True,
-        hidden,
-        length,
-        scene,
-        np.arange(count),
-        team,
-        step,
-        regular,
-        True,
-    )
+from unimtd_jax.tracks import Tracks
 
 
 @pytest.mark.parametrize("seed", range(10))

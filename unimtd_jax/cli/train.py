@@ -23,7 +23,12 @@ _FINE_TUNING = {
     "keep_best": True,
 }
 # Fine-tuning is for data like these, so what stood in for unknown data is turned off.
-_OWN_DATA = {"scenes.shares": (), "scenes.shaky": 0.0, "scenes.slowest": 1.0}
+_OWN_DATA = {
+    "scenes.shares": (),
+    "scenes.shaky": 0.0,
+    "scenes.slowest": 1.0,
+    "scenes.backwards": 0.0,
+}
 
 
 def define(values: flags.FlagValues) -> None:

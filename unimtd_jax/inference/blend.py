@@ -121,7 +121,8 @@ class Blend(NamedTuple):
         counts = np.array(
             [regression.effective_count(trial, share * size) for share in kind[rows].T]
         )
-        measured = np.clip(error @ kind[rows] / (size.astype(float) @ kind[rows] + _TINY), 0.2, 5)
+        errors, sizes = error @ kind[rows], size.astype(float) @ kind[rows]
+        measured = np.clip(errors / np.where(sizes > 0, sizes, np.inf), 0.2, 5)
         return blend._replace(
             log_spread=np.log(measured) * counts / (counts + _SPREAD_PRIOR_TRIALS)
         )

@@ -187,7 +187,9 @@ def checked(scene: Scene, model: UniMTD) -> Scene:
     chex.assert_shape([scene.team, scene.fps], [(batch, agents), (batch,)])
     dtypes = [each.dtype for each in (scene.xy, scene.observed, scene.present, scene.team)]
     chex.assert_type(dtypes, [float, bool, bool, int])
-    return dataclasses.replace(scene, fps=scene.fps.astype(float))
+    # With positions that `jit` has closed over, JAX 0.7.2 folds the anchor to wrong constants.
+    xy = lax.optimization_barrier(scene.xy)
+    return dataclasses.replace(scene, xy=xy, fps=scene.fps.astype(float))
 
 
 def _key_per_agent(keys: Array, agents: int) -> Array:
