@@ -36,6 +36,8 @@ TRAINING = Config(steps=7000, batch_size=256, learning_rate=2e-3, weight_decay=0
 _ASKED = 6  # Rows of each gap that are scored.
 _ROWS_PER_DRAW, _GAPS_PER_DRAW = 60_000, 1000
 _STEPS_PER_CALL = 250
+# Recordings that it has not seen need wider ellipses. Chosen on the validation recordings.
+_COVARIANCE_SCALE = np.float32(1.7)
 
 
 class Source(NamedTuple):
@@ -45,6 +47,7 @@ class Source(NamedTuple):
     longest_stride: int = 1
     camera: float = 0.0  # The share of draws whose gaps lie outside a camera's view.
     irregular: float = 0.15
+    alone: float = 0.0  # The share in which each track is a scene of its own.
 
 
 class Examples(NamedTuple):
@@ -89,11 +92,11 @@ def sources(soccer: Path) -> dict[str, Source]:
         "joints": Source(recording("joints"), 16, 24, 2),
         "pose": Source(recording("pose"), 8, 14, 2),
         "wildlife": Source(recording("wildlife"), 5, 6, 2),
-        "traffic": Source(simulated(simulate.traffic, 20), 10, 14, 4, 0, 0.4),
-        "roads": Source(simulated(simulate.roads, 20), 20, 24, 3, 0, 0.3),
+        "traffic": Source(simulated(simulate.traffic, 20), 10, 14, 4, 0, 0.4, 0.25),
+        "roads": Source(simulated(simulate.roads, 20), 20, 24, 3, 0, 0.3, 0.25),
         "bodies": Source(simulated(simulate.bodies, 16), 8, 12, 2),
-        "voyages": Source(worlds.voyages, 26, 30, 2, 0, 0.5),
-        "foragers": Source(worlds.foragers, 7, 10, 2, 0, 0.5),
+        "voyages": Source(worlds.voyages, 36, 60, 2, 0, 0.4, 0.25),
+        "foragers": Source(worlds.foragers, 7, 10, 2, 0, 0.5, 0.25),
     }
 
 
@@ -139,6 +142,8 @@ def draw_truth(rng: np.random.Generator, whole: Tracks, source: Source) -> Track
         frame += 1000 * tracks.scene[tracks.track]
         pan = lfilter([1], np.poly([rng.uniform(0.9, 0.99), 0.7]), _noise(rng, frame.max() + 1))
         points += np.cumsum(pan * mean_step * rng.uniform(0.3, 2) / np.abs(pan).mean())[frame]
+    if rng.random() < source.alone:
+        tracks = tracks.replace(scene=np.arange(len(tracks.scene)))
     time = tracks.time
     if source.camera:
         # There is so little sport that its long gaps would be learnt by heart.
@@ -269,7 +274,7 @@ def fit(data: Examples, config: Config = TRAINING) -> Any:
                 state, terms = step(state, Examples(*(field[chosen] for field in data)))
                 recent.append(jax.device_get(terms))
             bar.set_postfix(runs.mean_of(recent))
-    return {"params": state[0]}
+    return {"params": state[0], "measured": {"covariance_scale": _COVARIANCE_SCALE}}
 
 
 def train(model: Filter, soccer: Path, out: Path) -> None:

@@ -67,20 +67,27 @@ def matches(seed: int, frames: int = 4000) -> Tracks:
 
 
 def voyages(seed: int) -> Tracks:
-    """Aircraft and ships: long straight legs, slow turns and moorings, with mistimed fixes."""
+    """Aircraft and ships: straight legs, turns, circling and moorings, with stale fixes."""
     draws = _Draws(seed, 25, 10, 300)
     rng, shape, varied = draws.rng, draws.shape, draws.per_scene
-    turns = (rng.random(shape) < varied(0.005, 0.1)) * rng.standard_t(2, shape) * varied(0.03, 0.4)
-    heading = _eased(np.cumsum(turns, -1), varied(0.15, 1)) + rng.uniform(0, 7, (*shape[:2], 1))
-    moored = rng.uniform(-1, 1, (shape[0], 1, 1))
+    nudges = (rng.random(shape) < varied(0.005, 0.08)) * rng.standard_t(2, shape)
+    circles = rng.random((*shape[:2], 1)) < 0.15
+    rates = (rng.random(shape) < 0.35) * rng.normal(0, varied(0.1, 0.5), shape)
+    turns = nudges * varied(0.03, 0.3) + circles * draws.legs(varied(0.07, 0.3), rates)
+    heading = _eased(np.cumsum(turns, -1), varied(0.3, 1)) + rng.uniform(0, 7, circles.shape)
+    moored = rng.uniform(-1.5, 1, (shape[0], 1, 1))
     under_way = draws.legs(varied(0.005, 0.05), rng.random(shape) > moored)
-    cruise = np.exp(draws.legs(0.03, rng.normal(0, varied(0.01, 0.4), shape)))
+    cruise = np.exp(draws.legs(0.03, rng.normal(0, varied(0.01, 0.3), shape)))
     velocity = _eased(under_way * cruise, varied(0.15, 1)) * np.exp(1j * heading)
     jitter = varied(3e-4, 0.02) * (rng.standard_t(3, (*shape, 2)) @ [1, 1j])
     swing = varied(3e-4, 0.01) * lfilter([1], [1, -0.95], draws.vectors())
-    mistimed = velocity * varied(0.002, 0.1) * rng.standard_t(3, shape)
-    start = 60 * draws.vectors(*shape[:2], 1)
-    return _tracks(start + np.cumsum(velocity, -1) + jitter + swing + mistimed, 0.05)
+    # Each track is in range for a while, and its first fixes are the likeliest to be stale.
+    since = np.arange(shape[2]) - rng.integers(-100, 200, circles.shape).clip(0)
+    in_range = (since >= 0) & (since < rng.integers(40, 400, circles.shape))
+    stale = rng.random(shape) < varied(0.002, 0.08) + varied(0.05, 0.5) * (since < 3)
+    late = varied(0.003, 0.1) * rng.standard_t(3, shape) + stale * rng.uniform(0.2, 1, shape)
+    path = 60 * draws.vectors(*circles.shape) + np.cumsum(velocity, -1) - late * velocity
+    return _tracks(np.where(in_range, path + jitter + swing, np.nan), 0.05)
 
 
 def foragers(seed: int) -> Tracks:

@@ -106,11 +106,12 @@ def test_a_single_wild_point_is_rejected_at_any_size(name, at_rest):
     assert error(result.xy, truth)[5:].max() < 0.2 and (result.gain[30] == 0).all()
 
 
+@pytest.mark.parametrize("moves", [1, 0])
 @pytest.mark.parametrize("frame", [0, 1, 2])
-def test_a_wild_point_at_the_start_is_soon_forgotten(online, frame):
+def test_a_wild_point_at_the_start_is_soon_forgotten(online, frame, moves):
     sizes = 10.0 ** np.arange(2, 15)
-    truth = curves(len(sizes), 30)
-    xy = truth + np.random.default_rng(0).normal(0, 0.02, truth.shape)
+    truth = moves * curves(len(sizes), 30)
+    xy = truth + moves * np.random.default_rng(0).normal(0, 0.02, truth.shape)
     xy[frame, :, 1] -= sizes
     assert error(filtered(online, xy).xy, truth)[frame + 3 :].max() < 0.3
 

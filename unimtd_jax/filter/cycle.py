@@ -178,12 +178,12 @@ class Cycle(nn.Module):
         elapsed = jnp.where(state.step > 0, elapsed, 1)
         scale = jnp.full_like(state.scale, _SCALE_IN_METRES) if self.config.metres else state.scale
         context = self._context(state, frame.in_seconds)
-        predictor, velocity, nudges = self._predict(state, scale, context)
-        nudge = (jnp.exp(nudges.log_weight) * nudges.mean).sum(-1)
+        predictor, velocity, mixture = self._predict(state, scale, context)
+        bias = (jnp.exp(mixture.log_weight) * mixture.mean).sum(-1)
 
         # A coordinate that is missing, or back after a while, says nothing about the motion.
         informative = given & (state.imputed < HORIZON) & started[:, None]
-        expected = state.offset + (velocity + nudge) * _travel(elapsed)
+        expected = state.offset + (velocity + bias) * _travel(elapsed)
         moved = to_vector(jnp.where(informative, (position - state.origin).sum(1), to_xy(expected)))
         innovation = moved - expected
         wild, restart = _gate(state, moved, innovation, velocity, scale, elapsed)
@@ -192,11 +192,11 @@ class Cycle(nn.Module):
         compared = used & ~restart
         innovation, moved = jnp.where(compared, innovation, 0), jnp.where(compared, moved, 0)
         elapsed = jnp.where(used, elapsed, jnp.minimum(elapsed, HORIZON))
-        expected = state.offset + (velocity + nudge) * _travel(elapsed)
+        expected = state.offset + (velocity + bias) * _travel(elapsed)
         stride = jnp.maximum(elapsed, 1)
-        prior = nudges._replace(
-            mean=expected[:, None] + (nudges.mean - nudge[:, None]) * _travel(elapsed)[:, None],
-            covariance=nudges.covariance * stride[:, None, None] ** 2,
+        prior = mixture._replace(
+            mean=expected[:, None] + (mixture.mean - bias[:, None]) * _travel(elapsed)[:, None],
+            covariance=mixture.covariance * stride[:, None, None] ** 2,
         )
 
         residual = lax.stop_gradient(jnp.abs(innovation)) / stride
@@ -207,7 +207,7 @@ class Cycle(nn.Module):
         mismatch = jnp.where(compared, moved - velocity * elapsed, 0) * (1 / stride)
         # The updater's answer to a missing frame is the same at any time, and is stretched below.
         waited = jnp.where(compared, elapsed, 1)
-        prior_variance = (jnp.exp(nudges.log_weight) * trace(nudges.covariance)).sum(-1)
+        prior_variance = (jnp.exp(mixture.log_weight) * trace(mixture.covariance)).sum(-1)
         features = [
             *local(innovation),
             *local(mismatch),
@@ -315,7 +315,7 @@ class Cycle(nn.Module):
     def _predict(
         self, state: FilterState, scale: Array, context: list[Array]
     ) -> tuple[Array, Vector, Mixture]:
-        """Eq. 1: a new velocity from the last update, and a mixture around where a step leads."""
+        """Eq. 1: a new velocity from the last update, and a mixture of biases to add to it."""
         config, velocity = self.config, state.velocity
         heading = direction(
             velocity + jnp.where(state.observations == 2, state.observed_velocity, 0)
@@ -347,11 +347,11 @@ class Cycle(nn.Module):
             out[:, 5:].reshape(len(out), 5, -1), axis=1
         )
         heading = heading[:, None]
-        nudge = heading * scale[:, None] / 2 * lax.complex(jnp.tanh(forward), jnp.tanh(sideways))
+        bias = heading * scale[:, None] / 2 * lax.complex(jnp.tanh(forward), jnp.tanh(sideways))
         wider = 2 * np.arange(config.components, dtype=np.float32)
         along, across = (_variances(3 * each + wider) for each in log_variances)
         covariance = ellipse(along, across, heading)
-        return memory, velocity, Mixture(nn.log_softmax(2 * logit), nudge, covariance, scale)
+        return memory, velocity, Mixture(nn.log_softmax(2 * logit), bias, covariance, scale)
 
 
 def run(
@@ -378,7 +378,7 @@ def _gate(
     speed = jnp.maximum(jnp.abs(velocity), state.top_speed)
     limit = stride * (_GATE_SCALES * scale * jnp.sqrt(stride) + _GATE_TRAVEL * speed)
     # A track that has never moved has no scale, and any move is wild until the next confirms it.
-    at_rest = (state.observations > 1) & (elapsed < _MEMORY)
+    at_rest = (state.observations >= _YOUNG) & (elapsed < _MEMORY)
     wild = (miss > limit) & ((scale > 0) | at_rest)
     confirmed = (state.rejections > 0) & (jnp.abs(moved - state.rejected) < 0.9 * miss)
     jumped = wild & (confirmed | (state.rejections >= _MOST_REJECTIONS))

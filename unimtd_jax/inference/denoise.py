@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # An outlier lies this many typical residuals from the smoothed track, and is mostly ignored.
 _FAR, _LOW_GAIN = 4.0, 0.3
-_INFORMED = 3  # The observations that a pass needs before its estimate counts.
+_INFORMED = 4  # The observations that a pass needs before its estimate counts.
 _CONFLICT = 5.0  # Passes that differ by this many deviations lie on either side of a real jump.
 _SPHERE_90 = 6.251  # As `ELLIPSE_90`, in three dimensions.
 # A lost track repeats its position this often. It stops from this share of its usual speed or more,

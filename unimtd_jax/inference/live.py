@@ -18,7 +18,7 @@ from unimtd_jax.inference.posterior import COLUMNS, Posterior
 Slots = Int[np.ndarray, " tracks"]
 
 # All are compiled up front, so that new ids and new gaps cause no stall.
-_BLOCK_SIZES, _PLAN_SIZES = (32, 256), (8,)
+_STEP_SIZES, _PLAN_SIZES, _FOLLOW_SIZES = (32, 512), (8,), (24, 128)
 # Each level of a history is a ring.
 _LEVEL_SIZES = [size for size, _ in LEVELS]
 _RING_SIZE = np.repeat(_LEVEL_SIZES, _LEVEL_SIZES)
@@ -51,7 +51,7 @@ class LivePlane:
         cpu = jax.local_devices(backend="cpu")[0]
         self._step = functools.partial(_step, module, jax.device_put(variables, cpu))
         weights = jax.device_put(coasting.shipped_variables(), cpu)
-        self._coaster = Coaster(weights, _PLAN_SIZES, _BLOCK_SIZES)
+        self._coaster = Coaster(weights, _PLAN_SIZES, _FOLLOW_SIZES)
         self.in_seconds = False
         self._crowd, self._crowd_time = np.zeros(2, complex), 0.0  # Its drift and its centre.
         columns = jax.eval_shape(pack, cycle.blank_state(module.config, 1)).shape[1]
@@ -125,7 +125,7 @@ class LivePlane:
         frame = np.empty((len(slots), _FRAME_COLUMNS), np.float32)
         frame[:, :-2] = cycle.split(position).reshape(len(slots), -1)
         frame[:, -2], frame[:, -1] = time - self._tracks.given_at[slots], self.in_seconds
-        out = in_blocks(self._step, _BLOCK_SIZES, self._tracks.state.take(slots, 0), frame)
+        out = in_blocks(self._step, _STEP_SIZES, self._tracks.state.take(slots, 0), frame)
         return out[:, :-COLUMNS], Posterior.unpack(out[:, -COLUMNS:])
 
     def _far(self, slots: Slots, posterior: Posterior, time: float) -> np.ndarray:
@@ -205,12 +205,12 @@ class LivePlane:
     def _warm_up(self) -> _GapTable:
         """Runs every program once, on the first slot. Returns a table of gaps with that one row."""
         slot = np.zeros(1, int)
-        for size in _BLOCK_SIZES:
+        for size in _STEP_SIZES:
             posterior = self._ask(slot.repeat(size), np.zeros((size, 2)), 0)[1]
         at_horizon = posterior.take(slot)._replace(step=np.ones(1))
         companions = np.zeros_like(coasting.nearest(slot, slot, slot, slot))
         self._gaps = jax.tree.map(np.array, self._plan(slot, companions, at_horizon))
-        for size in _BLOCK_SIZES:
+        for size in _FOLLOW_SIZES:
             self._follow(slot.repeat(size), cycle.HORIZON)
         return self._gaps
 
