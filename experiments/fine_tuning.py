@@ -34,7 +34,7 @@ def main(_: list[str]) -> None:
     runs.publish(
         "fine_tuning",
         "# Fine-tuning",
-        "Mean error on the hidden rows of validation recordings, over that of the best interpolation.",
+        "Mean error on the hidden rows of validation recordings, over the best interpolation.",
         report.table(
             {name: ratios(name) for name in CASES.value},
             {"before": "`general`", "after": "fine-tuned on the file's observed rows"},

@@ -130,11 +130,14 @@ class Tracks:
     ) -> "Tracks":
         """`rows` as tracks of these lengths and scenes, each like its old `track`."""
         return Tracks(
-            *(each[rows] for each in (self.time, self.position, self.present, self.wanted)),
-            length,
-            scene,
-            *(each[track] for each in (self.agent, self.team, self.step, self.regular)),
-            self.in_seconds,
+            length=length,
+            scene=scene,
+            in_seconds=self.in_seconds,
+            **{
+                name: getattr(self, name)[rows]
+                for name in ("time", "position", "present", "wanted")
+            },
+            **{name: getattr(self, name)[track] for name in ("agent", "team", "step", "regular")},
         )
 
     @classmethod

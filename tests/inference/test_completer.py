@@ -181,13 +181,14 @@ def test_a_half_observed_point_keeps_its_half(general):
     assert result.xy[23, 1, 1] - curves()[23, 1, 1] == pytest.approx(0.8, abs=0.05)
 
 
-def test_a_car_that_is_parked_at_both_ends_of_a_long_gap_stays_parked(general):
-    speed = np.r_[np.full(300, 15.0), np.linspace(15, 0, 15), np.zeros(20)]
+@pytest.mark.parametrize("seen_at_rest", [20, 0])
+def test_a_car_that_is_parked_at_both_ends_of_a_long_gap_stays_parked(general, seen_at_rest):
+    speed = np.r_[np.full(335 - seen_at_rest, 15.0), np.zeros(seen_at_rest)]
     along = np.cumsum(np.r_[speed, np.zeros(30_000), speed[::-1]])
     truth = np.c_[along, 300 * np.sin(along / 500)][:, None]
     xy = truth + np.random.default_rng(0).normal(0, 0.5, truth.shape)
     xy[335:-335] = np.nan
-    assert distance(general.complete(xy, fps=1).xy, truth).max() < 25
+    assert distance(general.complete(xy, fps=1).xy, truth).max() < 20
 
 
 def test_fills_and_samples_stay_within_two_metres_of_the_pitch(general):

@@ -120,8 +120,10 @@ def bodies(clips: int = 200, frames: int = 300, seed: int = 0) -> Corpus:
     """Two animals of six linked keypoints, which rest, walk and turn in bouts, with some jitter."""
     rng, animals, keypoints = np.random.default_rng(seed), 2, 6
     shape = (clips, animals)
-    restless, agility = (_log_uniform(rng, *span, (clips, 1)) for span in ((0.01, 0.1), (0.1, 0.6)))
-    size, jitter = (_log_uniform(rng, *span, (clips, 1, 1)) for span in ((3, 30), (0.01, 0.5)))
+    restless = _log_uniform(rng, 0.01, 0.1, (clips, 1))
+    agility = _log_uniform(rng, 0.1, 0.6, (clips, 1))
+    size = _log_uniform(rng, 3, 30, (clips, 1, 1))
+    jitter = _log_uniform(rng, 0.01, 0.5, (clips, 1, 1))
     skeleton = size * (rng.normal(0, (0.6, 0.25), (clips, 1, keypoints, 2)) @ np.array([1, 1j]))
     centre = 4 * size[..., 0] * (rng.normal(size=(*shape, 2)) @ np.array([1, 1j]))
     heading, moving = rng.uniform(0, 7, shape), rng.random(shape) < 0.6

@@ -227,7 +227,7 @@ def _regress(
     theirs, own, counts = zip(*(each.bends() for each in series), strict=True)
     gram = sum(each @ each.swapaxes(1, 2) for each in theirs)
     cross = sum(each @ target for each, target in zip(theirs, own, strict=True))
-    total, count = sum((each**2).sum((1, 2)) for each in own) + 1e-9, sum(counts)
+    total, count = (np.concatenate(own, 1) ** 2).sum((1, 2)) + 1e-9, sum(counts)
     energy, identity = np.einsum("bcc->bc", gram), np.eye(exists.shape[1])
     gram = gram + (_HIDDEN_NOISE * hidden_share**2 * energy)[..., None] * identity
 

@@ -20,6 +20,8 @@ _LEAST_NOISE = 1e-13
 _SEARCH_ROWS, _SEARCH_GAPS = 5, 400
 # The error at a gap's first and last rows counts too, or a kernel could jump there at little cost.
 _EDGE_POWER = 0.1
+# Below 1, so that a few wild trials do not choose the kernel.
+_TRIAL_POWER = 0.75
 # Where searches start: the memory for each smoothness, in gaps, and the noise.
 _FIRST_MEMORIES, _FIRST_NOISES = (1, 0.4, 0.3), (1e-8, 1e-5, 1e-3)
 _SEARCH_FACTORS = (2, 10, 10, 10)
@@ -117,9 +119,10 @@ def choose_kernel(tracks: Tracks, trials: Gaps, truth: Positions) -> Kernel:
         for batch in batches:
             smoother = Smoother.of(tracks, batch, kernel)
             miss = np.linalg.norm(smoother.fill(smoother.observed) - truth[batch.rows], axis=-1)
-            throughout += np.nansum(miss[:, 2:], 1) @ batch.gaps.length / (miss.shape[1] - 2)
+            totals = np.nansum(miss[:, 2:], 1) * batch.gaps.length / (miss.shape[1] - 2)
+            throughout += (totals**_TRIAL_POWER).sum()
             at_edges += np.nansum(miss[:, :2])
-        return throughout * at_edges**_EDGE_POWER
+        return throughout ** (1 / _TRIAL_POWER) * at_edges**_EDGE_POWER
 
     if not batches:
         return Kernel.usual(tracks)

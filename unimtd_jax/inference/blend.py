@@ -36,6 +36,9 @@ _NEGLIGIBLE = 0.05
 _LEAST_RADIUS = 0.01
 # The samples' measured spread counts as much as the network's own after so many trials.
 _SPREAD_PRIOR_TRIALS = 4
+# Nothing has shown how motion goes on through a gap of more than these steps, and so many times the
+# longest trial. It tends to the straight line, so that a car is not sent on a trip while it is off.
+_ALWAYS_TRUSTED_STEPS, _TRUSTED_TRIALS = 1500, 4
 _TINY = 1e-300
 
 
@@ -52,6 +55,7 @@ class Blend(NamedTuple):
     log_lengths: Float[np.ndarray, " 2"]  # Of a short gap and a long one, in steps.
     radius_weights: Float[np.ndarray, " terms"]
     log_spread: Float[np.ndarray, " kinds"]
+    longest_trial: float = 0.0  # In steps.
 
     @classmethod
     def prior(cls, heard: Collection[str]) -> "Blend":
@@ -74,6 +78,11 @@ class Blend(NamedTuple):
         scale = np.exp(terms @ self.radius_weights)
         departures = np.nan_to_num(evidence.answer.departures)
         departures *= (scale * np.exp(kind @ self.log_spread)).astype(np.float32)[:, None, None]
+        gaps = evidence.gaps
+        limit = max(_ALWAYS_TRUSTED_STEPS, _TRUSTED_TRIALS * self.longest_trial)
+        beyond = (gaps.duration / tracks.step[gaps.track] / limit) ** 4 * (gaps.edges == 2)
+        to_line = np.repeat(beyond / (1 + beyond), gaps.length)[:, None]
+        bend += to_line * (evidence.bends[:, OPINIONS.index("linear")] - bend)
         return Fill(evidence.smooth + bend, base * scale, departures)
 
     def fit(
@@ -84,7 +93,10 @@ class Blend(NamedTuple):
         low, high = np.quantile(
             _log_length(tracks, gaps), _SHORT_AND_LONG, weights=gaps.length, method="inverted_cdf"
         )
-        blend = self._replace(log_lengths=np.array([low - 0.2, high + 0.2]))
+        blend = self._replace(
+            log_lengths=np.array([low - 0.2, high + 0.2]),
+            longest_trial=np.exp(_log_length(tracks, gaps).max()),
+        )
         kind, target = blend._kind(tracks, gaps), truth[gaps.rows] - evidence.smooth
         rows = np.flatnonzero(~np.isnan(target[:, 0]) & kind.any(1))
         rows = rows[:: len(rows) // (_FITTED_ROWS_PER_TRIAL * len(gaps.track)) + 1]

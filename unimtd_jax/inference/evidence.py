@@ -10,7 +10,8 @@ from jaxtyping import Float
 from unimtd_jax import interpolation
 from unimtd_jax.guides import companions, precedents, smooth
 from unimtd_jax.guides.gaps import Gaps
-from unimtd_jax.inference.network import Answer, Network
+from unimtd_jax.inference.network import Network
+from unimtd_jax.inference.readout import Answer
 from unimtd_jax.tracks import Positions, RowFlags, Tracks
 
 GUIDES = ("linear", "pchip", *companions.KINDS, *precedents.KINDS)

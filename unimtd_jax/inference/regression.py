@@ -42,7 +42,7 @@ def least_distance(
         stacked = np.r_[
             rows.reshape(-1, len(prior) + 1), np.c_[root_precision, root_precision @ prior]
         ]
-        triangle = np.linalg.qr(stacked, "r")
+        triangle = np.asarray(np.linalg.qr(stacked, "r"))
         found = nnls(triangle[:, :-1], triangle[:, -1], maxiter=100 * len(prior))[0]
     return found
 

@@ -58,7 +58,7 @@ def draw_trials(
     if not len(pattern.track):
         return None
     tracks, source = _excerpt(tracks, pattern)
-    copies = []
+    copies: list[RowFlags] = []
     while count > 0 and len(copies) < np.clip(_MOST_ROWS // len(tracks.time), 1, _MOST_COPIES):
         hidden, made = _place(tracks, source, pattern, count, rng)
         if not made:

@@ -34,8 +34,8 @@ class Windows(NamedTuple):
     window: Int[np.ndarray, " asks"]  # Rising.
     slot: Int[np.ndarray, " asks"]
 
-    def times(self, window: np.ndarray, frames: int) -> Float[np.ndarray, "windows time"]:
-        return self.begin[window, None] + self.step[window, None] * np.arange(frames)
+    def times(self, window: np.ndarray, frames: np.ndarray) -> Float[np.ndarray, "windows time"]:
+        return self.begin[window, None] + self.step[window, None] * frames
 
 
 def cut_windows(
