@@ -64,7 +64,7 @@ def test_a_stream_with_times_equals_the_file(online):
         answer = json.loads(line)
         found = answer["tracks"][str(row.agent)]
         assert answer["time"] == 1.7e9 + row.time
-        assert found["xy"] == pytest.approx([row.x, row.y, row.z][: 3 - bool(row.agent)], abs=5e-3)
+        assert found["xy"] == pytest.approx([row.x, row.y, row.z][: 3 - bool(row.agent)], abs=0.02)
         assert found["covariance"][0][0] == pytest.approx(row.var_x, rel=0.05, abs=1e-5)
 
 

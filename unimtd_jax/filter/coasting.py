@@ -33,6 +33,7 @@ _FASTEST = 6.0  # Others cannot draw a track along at more than this many times 
 # Steps over which a guess at a fixed place fades in, and a correction of the cycle's estimate.
 _ONSET, _QUICK_ONSET = 8.0, 0.3
 _LOG_LONGEST = 9.0  # Of the most steps that a velocity is followed, or that are told apart.
+_SLOW_SECONDS = 1800.0  # With fixes further apart than this, few tracks keep their velocity.
 _RIDGE = 0.1
 
 
@@ -129,6 +130,7 @@ class Coasting(nn.Module):
             _log(gaps.sightings),
             known,
             known * _log(jnp.clip(gaps.fps, 1, 60) / 10),
+            2 * known / (1 + (_SLOW_SECONDS * gaps.fps) ** 2),
             _log(gaps.variance) / 2,
             _log(-time[:, 0, LAGS[1:]] / np.array([1, 2, 4, 8, 15, 35, 67, 123])),
             *map(_log, levels + spreads),
