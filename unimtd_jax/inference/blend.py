@@ -36,6 +36,8 @@ _NEGLIGIBLE = 0.05
 _LEAST_RADIUS = 0.01
 # The samples' measured spread counts as much as the network's own after so many trials.
 _SPREAD_PRIOR_TRIALS = 4
+# The rest of it comes from the detail that is added later, and from drawing starts by strata.
+_COARSE_SPREAD = 0.88
 # Nothing has shown how motion goes on through a gap of more than these steps, and so many times the
 # longest trial. It tends to the straight line, so that a car is not sent on a trip while it is off.
 _ALWAYS_TRUSTED_STEPS, _TRUSTED_TRIALS = 1500, 4
@@ -134,7 +136,7 @@ class Blend(NamedTuple):
             [regression.effective_count(trial, share * size) for share in kind[rows].T]
         )
         errors, sizes = error @ kind[rows], size.astype(float) @ kind[rows]
-        measured = np.clip(errors / np.where(sizes > 0, sizes, np.inf), 0.2, 5)
+        measured = np.clip(_COARSE_SPREAD * errors / np.where(sizes > 0, sizes, np.inf), 0.2, 5)
         return blend._replace(
             log_spread=np.log(measured) * counts / (counts + _SPREAD_PRIOR_TRIALS)
         )

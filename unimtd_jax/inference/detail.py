@@ -19,7 +19,9 @@ _UNTRIMMED = 0.98
 # A track's own motion counts as much as the file's once it has been measured so many times.
 _PRIOR_MEASUREMENTS = 10
 # Who is off camera is calmer than who is on it. These bound a gap's speed over its track's.
-_ACTIVITY = (0.3, 1.2)
+_ACTIVITY = (0.3, 1.25)
+# The finer octaves, which come later, add about this share of their own squared turns.
+_FINER_SHARE = 0.75
 
 
 def add_detail(
@@ -37,7 +39,9 @@ def add_detail(
     longest = np.maximum(
         np.minimum(gaps.length // _LEAST_SPANS, _QUICK_ROWS), gaps.length // _SPANS_PER_WINDOW
     )
-    for span in 2 ** np.arange(int(longest.max()).bit_length())[::-1]:
+    spans = 2 ** np.arange(int(longest.max()).bit_length())
+    motion = {span: _motion(tracks, span) for span in spans}
+    for span in spans[::-1]:
         rows = np.flatnonzero((longest >= span)[gap])
         inside = rows[to_edge[rows] > span]
         inside = inside[:: len(inside) // _MEASURED_ROWS + 1]
@@ -45,7 +49,11 @@ def add_detail(
             np.nan_to_num(position[each, None] + departures[each, :_MEASURED_SAMPLES])
             for each in (inside - span, inside, inside + span)
         )
-        usual_travel, roughness = (each[gaps.track] for each in _motion(tracks, span))
+        usual_travel, roughness = (each[gaps.track] for each in motion[span])
+        if span > 1:
+            roughness = np.sqrt(
+                np.maximum(roughness**2 - _FINER_SHARE * motion[span // 2][1][gaps.track] ** 2, 0)
+            )
         travel = _means(
             gap[inside], np.linalg.norm(late - early, axis=-1).mean(1), len(gaps.track), 0
         )

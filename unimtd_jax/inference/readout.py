@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from unimtd_jax.guides.gaps import EDGES, Batch, Gaps
+from unimtd_jax.guides.gaps import EDGES, Gaps
 from unimtd_jax.guides.smooth import Smoother
 from unimtd_jax.inference.windows import Windows
 from unimtd_jax.tracks import Tracks, ranges
 
-_FADING_FRAMES = 3
+# A gap's edge may lie between frames. Samples are drawn back to it over so many frames, and within
+# one frame of it, the radius shrinks by this power of the distance.
+_FADING_FRAMES, _RADIUS_GROWTH = 3, 0.75
 _VALUES_AT_ONCE = 1 << 19
 
 
@@ -57,8 +59,17 @@ class Readout(NamedTuple):
             missed = smoother.observed - self._cubic(self.position, ask, frame)
             missed[np.abs(frame - (frames - 1) / 2) > frames / 2] = 0
             answer.position[batch.gap_rows] += smoother.fill(np.nan_to_num(missed))
+
+            ends = np.c_[batch.gaps.begin, batch.gaps.end]
+            edge, closed = self._frame(ask, ends), tracks.time[batch.support[:, EDGES]] == ends
+            away = np.abs(self._frame(ask, tracks.time[batch.rows])[..., None] - edge[:, None])
+            away = np.where(closed[:, None], away, np.inf)  # [batch, length, edges], in frames
+            answer.radius[batch.gap_rows] *= np.minimum(away.min(2), 1) ** _RADIUS_GROWTH
             if self.departures.size:
-                answer.departures[batch.gap_rows] -= self._departures_at_edges(tracks, batch, ask)
+                fading = np.diff(edge).clip(1e-9, _FADING_FRAMES)[:, None]
+                fade = (np.maximum(1 - away / fading, 0) ** 2).astype(np.float32)
+                at_edges = self._cubic(self.departures, ask, edge)
+                answer.departures[batch.gap_rows] -= np.einsum("ble,besc->blsc", fade, at_edges)
         return answer
 
     def _at_rows(self, tracks: Tracks, gaps: Gaps) -> Answer:
@@ -104,20 +115,6 @@ class Readout(NamedTuple):
         for sums in answer[:3]:
             sums[mixed] = (sums[mixed].T / np.where(total[mixed] > 0, total[mixed], np.nan)).T
         return answer
-
-    def _departures_at_edges(
-        self, tracks: Tracks, batch: Batch, ask: np.ndarray
-    ) -> Float[np.ndarray, "batch length samples coordinates"]:
-        """What samples depart by at edges that lie between frames, fading over the next frames."""
-        ends = np.c_[batch.gaps.begin, batch.gaps.end]
-        edge, closed = self._frame(ask, ends), tracks.time[batch.support[:, EDGES]] == ends
-        away = np.abs(self._frame(ask, tracks.time[batch.rows])[..., None] - edge[:, None])
-        fading = np.diff(edge).clip(1e-9, _FADING_FRAMES)[:, None]
-        fade = (np.maximum(1 - away / fading, 0) ** 2 * closed[:, None]).astype(np.float32)
-        at_edge = self._cubic(self.departures, ask, edge)
-        return (fade @ at_edge.reshape(len(ask), 2, -1)).reshape(
-            *batch.rows.shape, *at_edge.shape[2:]
-        )
 
     def _frame(self, ask: np.ndarray, time: np.ndarray) -> np.ndarray:
         window = self.windows.window[ask]
