@@ -35,6 +35,7 @@ def sensors(seed=0):
         parts.append(pd.DataFrame({"time": time, "agent": agent, **xy, "z": z}))
     truth = pd.concat(parts).sort_values("time", ignore_index=True)
     table, start = truth.copy(), 4 + 3 * truth.agent
+    table[["x", "y", "z"]] += rng.normal(0, 0.002, (len(table), 3))
     table.loc[truth.time.between(start, start + 1), ["x", "y", "z"]] = np.nan
     return table, truth
 
@@ -53,7 +54,7 @@ def test_a_stream_with_times_equals_the_file(online):
     table = sensors()[0]
     expected = online.filter_table(table)
     lines = [
-        json.dumps({"time": 1.7e9 + time, "tracks": {agent: xyz if agent == 0 else xyz[:2]}})
+        json.dumps({"time": 86_400 + time, "tracks": {agent: xyz if agent == 0 else xyz[:2]}})
         for time, agent, *xyz in table.itertuples(index=False)
     ]
     lines[50:50] = lines[48:50]
@@ -63,7 +64,7 @@ def test_a_stream_with_times_equals_the_file(online):
     for line, row in zip(answers.getvalue().splitlines(), expected.itertuples(), strict=True):
         answer = json.loads(line)
         found = answer["tracks"][str(row.agent)]
-        assert answer["time"] == 1.7e9 + row.time
+        assert answer["time"] == 86_400 + row.time
         assert found["xy"] == pytest.approx([row.x, row.y, row.z][: 3 - bool(row.agent)], abs=0.02)
         assert found["covariance"][0][0] == pytest.approx(row.var_x, rel=0.05, abs=1e-5)
 
@@ -85,7 +86,15 @@ def test_a_file_cut_short_gives_the_same_answers(online, cut):
         online.filter_table(each).set_index(["time", "agent"]) for each in (table, early)
     )
     rows = pd.MultiIndex.from_frame(early[["time", "agent"]])
-    pd.testing.assert_frame_equal(part.loc[rows], whole.loc[rows], rtol=1e-4, atol=1e-6)
+    pd.testing.assert_frame_equal(part.loc[rows], whole.loc[rows], check_exact=True)
+
+
+def test_rounded_times_are_not_mended_with_the_help_of_later_rows(online):
+    table = long_table(curves(4, 300)).rename(columns={"frame": "time"})
+    table.loc[table.time.between(20, 60) & (table.agent == 0), ["x", "y"]] = np.nan
+    table["time"] = (table.time / 23.98).round(4)
+    whole, part = online.filter_table(table), online.filter_table(table[:160])
+    pd.testing.assert_frame_equal(part, whole[:160], check_exact=True)
 
 
 def test_blank_rows_change_no_other_answer(online):

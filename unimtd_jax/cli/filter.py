@@ -38,7 +38,9 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
     recording = common.read_recording(values, inputs, *_ROW_OPTIONS)
     recording.check_output(out, 0)
     print(recording.describe(), file=sys.stderr)
-    recording.write(out, unimtd_jax.load_filter(values.checkpoint).filter_tracks(recording.tracks))
+    recording.write(
+        out, unimtd_jax.load_filter(values.checkpoint).filter_tracks(recording.causal_tracks)
+    )
     breaks = (
         f" No rows were added across long breaks: {recording.breaks:,}." if recording.breaks else ""
     )

@@ -23,6 +23,7 @@ _SPHERE_90 = 6.251  # As `ELLIPSE_90`, in three dimensions.
 # A lost track repeats its position this often. It stops from this share of its usual speed or more,
 # and then jumps at this many times the speed at which it goes on.
 _LEAST_REPEATS, _ABRUPT_STOP, _JUMP = 2, 0.25, 2.5
+_LEAST_JUMP = 8.0  # In the file's resolution, as slow tracks in whole pixels stop and jump too.
 
 
 def complete_noisy(
@@ -78,8 +79,7 @@ def _smooth(
     residual = np.abs(smooth - given)
     whole = ~np.isnan(residual)
     # A still track's residuals are 0, and a flicker of one pixel is no outlier.
-    changes = np.abs(np.diff(plane, axis=0))
-    resolution = np.min(changes, where=changes > 0, initial=np.inf)
+    resolution = _resolution(plane)
     far = residual > _FAR * np.maximum(_medians(tracks, residual, whole), resolution)[tracks.track]
     outlier = far & informed.any(0) & ((share * gain).sum(0) < _LOW_GAIN)
     return np.c_[smooth.real, smooth.imag], (share**2 * variance).sum(0), outlier
@@ -101,8 +101,15 @@ def _held(tracks: Tracks) -> RowFlags:
     before, jump, after = padded[first - 1], padded[first + length], padded[first + length + 1]
     lost = (length >= _LEAST_REPEATS) & (before > _ABRUPT_STOP * usual)
     lost &= jump > _JUMP * np.fmax(after, usual)
+    lost &= np.append(moved, 0)[first + length] > _LEAST_JUMP * _resolution(seen.position)
     held[np.flatnonzero(tracks.observed)[ranges(first[lost], length[lost])]] = True
     return held
+
+
+def _resolution(position: np.ndarray) -> float:
+    """The smallest change of a coordinate from one row to the next, such as a pixel."""
+    changes = np.abs(np.diff(position, axis=0))
+    return float(np.min(changes, where=changes > 0, initial=np.inf))
 
 
 def _medians(tracks: Tracks, values: np.ndarray, counted: RowFlags) -> Float[np.ndarray, " tracks"]:

@@ -73,7 +73,7 @@ class Filter:
 
         arrays = {"xy": xy, "present": present, "time": time}
         recording = ArrayRecording(arrays, ReadOptions(**options))
-        arrays = recording.to_arrays(self.filter_tracks(recording.tracks))
+        arrays = recording.to_arrays(self.filter_tracks(recording.causal_tracks))
         return Filtered(arrays["xy"], arrays["covariance"], arrays["gain"])
 
     def filter_table(self, table: "pd.DataFrame", **options: Any) -> "pd.DataFrame":
@@ -89,7 +89,7 @@ class Filter:
         from unimtd_jax import io
 
         recording = io.from_table(table, ReadOptions(**options))
-        return recording.to_frame(self.filter_tracks(recording.tracks))
+        return recording.to_frame(self.filter_tracks(recording.causal_tracks))
 
     def filter_tracks(self, tracks: Tracks) -> Result:
         """Rows before a track's first whole observation stay as they are."""

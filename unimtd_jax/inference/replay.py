@@ -21,7 +21,8 @@ from unimtd_jax.inference.coasting import Anchors, Coaster
 from unimtd_jax.inference.posterior import COLUMNS, Posterior
 from unimtd_jax.tracks import Tracks, count_within, ranges
 
-_LANES, _FRAMES_PER_CALL = (4, 24, 256), 128
+# One shape for every file: another would round otherwise, and so let later rows move an answer.
+_LANES, _FRAMES_PER_CALL = 24, 128
 _PLAN_SIZES, _FOLLOW_SIZES = (256,), (2048,)
 # These bound the memory in use at once.
 _GAPS_AT_ONCE, _CANDIDATES_AT_ONCE, _ROWS_AT_ONCE = 4096, 2**21, 16_384
@@ -187,19 +188,19 @@ def _run_in_lanes(
     length: np.ndarray,
     in_seconds: bool,
 ) -> Float[np.ndarray, "rows columns"]:
-    lanes, cell = _lanes(length)
-    calls = cell.max() // (lanes * _FRAMES_PER_CALL) + 1
+    cell = _cells(length)
+    calls = cell.max() // (_LANES * _FRAMES_PER_CALL) + 1
 
     def lay_out(cells: np.ndarray, values: np.ndarray, empty: float) -> np.ndarray:
-        grid = np.full((calls * _FRAMES_PER_CALL * lanes, *values.shape[1:]), empty, values.dtype)
+        grid = np.full((calls * _FRAMES_PER_CALL * _LANES, *values.shape[1:]), empty, values.dtype)
         grid[cells] = values
-        return grid.reshape(calls, _FRAMES_PER_CALL, lanes, *values.shape[1:])
+        return grid.reshape(calls, _FRAMES_PER_CALL, _LANES, *values.shape[1:])
 
     positions = lay_out(cell, cycle.split(position), np.nan)
     intervals = lay_out(cell, interval.astype(np.float32), 0)
     fresh = lay_out(cell[np.cumsum(length) - length], np.ones(len(length), bool), False)
     seconds = np.full(fresh.shape[1:], in_seconds)
-    variables, state = jax.device_put((variables, cycle.blank_state(module.config, lanes)))
+    variables, state = jax.device_put((variables, cycle.blank_state(module.config, _LANES)))
     outputs = []
     for call in tqdm(range(calls), desc="filter", unit="block", delay=3, leave=False):
         frames = cycle.Frame(positions[call], intervals[call], seconds, fresh[call])  # type: ignore[arg-type]
@@ -216,14 +217,12 @@ def _scan(
     return state, jax.vmap(Posterior.pack)(belief)
 
 
-def _lanes(length: np.ndarray) -> tuple[int, np.ndarray]:
-    """Queues tracks end to end in parallel lanes. Returns their number, and each row's cell."""
-    needed = length.sum() / max(length.max(), _FRAMES_PER_CALL)
-    lanes = next((lanes for lanes in _LANES if needed <= 2 * lanes), _LANES[-1])
-    queues = [(0, lane) for lane in range(lanes)]
+def _cells(length: np.ndarray) -> np.ndarray:
+    """Queues tracks end to end in parallel lanes. Returns each row's place among them."""
+    queues = [(0, lane) for lane in range(_LANES)]
     first_cell = np.zeros(len(length), int)
     for track in np.argsort(-length, kind="stable").tolist():
         time, lane = queues[0]
-        first_cell[track] = time * lanes + lane
+        first_cell[track] = time * _LANES + lane
         heapq.heapreplace(queues, (time + int(length[track]), lane))
-    return lanes, np.repeat(first_cell, length) + lanes * count_within(length)
+    return np.repeat(first_cell, length) + _LANES * count_within(length)

@@ -20,6 +20,13 @@ class Recording(abc.ABC):
     labels: list[str]  # What the file calls each track.
     scene_labels: list[str]
     breaks = 0  # How many long breaks got no rows.
+    _given_time: np.ndarray | None = None  # If `tracks` has the times with their rounding undone.
+
+    @property
+    def causal_tracks(self) -> Tracks:
+        """At the times as given: undoing their rounding goes by the whole file, its future too."""
+        time = self._given_time
+        return self.tracks if time is None else self.tracks.replace(time=time)
 
     @abc.abstractmethod
     def describe(self) -> str:

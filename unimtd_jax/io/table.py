@@ -220,11 +220,12 @@ class TableRecording(Recording):
         scene_parts = [map(cells.plain_number, each.of(first_rows)) for each in who.scene_parts]
         self.scene_labels = [" ".join(each) for each in zip(*scene_parts, strict=True)] or [""]
         self.team_labels = teams
-        time, rates = self.timing.times(timeline, has_every=bool(self.options.every))
+        given_time, time, rates = self.timing.times(timeline, has_every=bool(self.options.every))
+        if len(given) > 1 or len(time) != len(position):
+            given_time, time = (each[self.placement.slots()] for each in (given_time, time))
+        self._given_time = None if np.array_equal(given_time, time) else given_time
         tracks = Tracks(
-            time=time
-            if len(given) == 1 and len(time) == len(position)
-            else time[self.placement.slots()],
+            time=time,
             position=position,
             present=present,
             wanted=present,

@@ -131,8 +131,8 @@ class Timing(NamedTuple):
         is_odd = np.abs(steps - np.round(steps)) > 2 * self.rates.jitter[series] + rates.NOISE
         return np.bincount(series, is_odd, len(timeline.length)) > 0
 
-    def times(self, timeline: Timeline, has_every: bool) -> tuple[np.ndarray, Rates]:
-        """Each slot's time from its scene's start, and each series' rate, as `Tracks` has them."""
+    def times(self, timeline: Timeline, has_every: bool) -> tuple[np.ndarray, np.ndarray, Rates]:
+        """Each slot's time from its scene's start, as given and unrounded; and the rates."""
         found, ticks, scale = self.rates, timeline.tick, self.seconds_per_tick
         if has_every:
             found = found._replace(regular=found.regular & ~self._gains_odd_times(timeline))
@@ -141,6 +141,5 @@ class Timing(NamedTuple):
             found = rates.of_times(ticks, timeline.length, clock.digits, scale)
         scale = scale or 1 / found.usual_step(timeline.length)
         found = found._replace(step=found.step * scale, resolution=found.resolution * scale)
-        return rates.without_rounding(
-            timeline.elapsed(ticks) * scale, timeline.length, found
-        ), found
+        given = timeline.elapsed(ticks) * scale
+        return given, rates.without_rounding(given, timeline.length, found), found
