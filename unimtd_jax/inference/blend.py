@@ -37,7 +37,7 @@ _LEAST_RADIUS = 0.01
 # The samples' measured spread counts as much as the network's own after so many trials.
 _SPREAD_PRIOR_TRIALS = 4
 # The rest of it comes from the detail that is added later, and from drawing starts by strata.
-_COARSE_SPREAD = 0.88
+_COARSE_SPREAD = 0.84
 # Nothing has shown how motion goes on through a gap of more than these steps, and so many times the
 # longest trial. It tends to the straight line, so that a car is not sent on a trip while it is off.
 _ALWAYS_TRUSTED_STEPS, _TRUSTED_TRIALS = 1500, 4
