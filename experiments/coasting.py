@@ -32,12 +32,12 @@ from unimtd_jax.io.options import ReadOptions
 from unimtd_jax.tracks import BALL, Tracks, count_within, ranges
 from unimtd_jax.training.step import make_optimiser
 
-TRAINING = Config(steps=7000, batch_size=256, learning_rate=2e-3, weight_decay=0.1)
+TRAINING = Config(steps=5000, batch_size=256, learning_rate=2e-3, weight_decay=0.5)
 _ASKED = 6  # Rows of each gap that are scored.
 _ROWS_PER_DRAW, _GAPS_PER_DRAW = 60_000, 1000
 _STEPS_PER_CALL = 250
 # Recordings that it has not seen need wider ellipses. Chosen on the validation recordings.
-_COVARIANCE_SCALE = np.float32(1.7)
+_COVARIANCE_SCALE = np.float32(1.4)
 
 
 class Source(NamedTuple):
