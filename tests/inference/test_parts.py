@@ -6,8 +6,9 @@ from scipy.optimize import minimize
 
 from tests.helpers import curves, ragged_tracks
 from unimtd_jax import interpolation
+from unimtd_jax.data import simulate
 from unimtd_jax.guides.gaps import Gaps
-from unimtd_jax.inference import bounds, detail, regression, trials
+from unimtd_jax.inference import bounds, camera, detail, regression, trials
 from unimtd_jax.inference.windows import cut_windows
 from unimtd_jax.io.pitch import Pitch
 from unimtd_jax.tracks import Tracks
@@ -102,3 +103,12 @@ def test_paths_bend_smoothly_inside_the_margin_unless_their_ends_lie_outside():
     np.testing.assert_array_equal(paths[before < 10], before[before < 10])
     np.testing.assert_allclose(paths[1, [0, -1]], before[1, [0, -1]])
     assert np.abs(np.diff(paths, 2, axis=1)).max() < 0.03
+
+
+def test_a_cameras_gaps_are_told_from_gaps_at_random():
+    xy = simulate.sport(1, 2000).xy
+    behind_a_camera = np.abs(xy - xy[:, :1])[..., 0] > 14
+    at_random = np.roll(behind_a_camera, (700, 3), (0, 1))
+    for hidden, expected in ((behind_a_camera, 1), (at_random, 0)):
+        tracks = Tracks.from_grid(np.where(hidden[..., None], np.nan, xy)[None])
+        assert camera.off_camera_share(tracks, Gaps.of(tracks, tracks.wanted)) == expected

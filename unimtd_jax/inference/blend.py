@@ -28,6 +28,18 @@ _WEIGHT_COVARIANCE = np.array([[0.5, 0.36, 0], [0.36, 0.5, 0], [0, 0, 0.15]])
 # That of the log radius's terms: one for each kind of gap, and then those of `_radius_terms`.
 _RADIUS_COVARIANCE = np.diag([0.09, 0.09, 0.3, 0.09, 0.09, 0.09])
 _RADIUS_COVARIANCE[:2, :2] += 0.5
+# Off camera, people move less than trials in view suggest. These weights, in the order of
+# `OPINIONS`, were fitted to the real gaps behind four cameras over the validation match.
+_OFF_CAMERA_WEIGHTS = np.array(
+    [
+        [0.0, 0.05, 0.0, 0.12, 0.25, 0.18, 0.12, 0.13, 0.32],
+        [0.17, 0.3, 0.0, 0.03, 0.34, 0.18, 0.05, 0.12, 0.26],
+        [0.19, 0.19, 0.04, 0.04, 0.23, 0.15, 0.1, 0.1, 0.51],
+    ]
+)
+_OFF_CAMERA_TRUST = 0.8  # How far those replace the trials' weights.
+# A safe estimate travels less than anyone does, so samples take back this share of that change.
+_LIVELINESS = 0.6
 _SHORT_AND_LONG = (0.15, 0.85)  # As quantiles of the hidden rows' gaps.
 _FITTED_ROWS_PER_TRIAL = 12
 # An opinion that weighs less than this in every kind of gap is not worth working out.
@@ -58,6 +70,7 @@ class Blend(NamedTuple):
     radius_weights: Float[np.ndarray, " terms"]
     log_spread: Float[np.ndarray, " kinds"]
     longest_trial: float = 0.0  # In steps.
+    for_samples: Float[np.ndarray, "kinds opinions"] | None = None  # Added to their weights.
 
     @classmethod
     def prior(cls, heard: Collection[str]) -> "Blend":
@@ -73,13 +86,21 @@ class Blend(NamedTuple):
     def heard(self) -> list[str]:
         return [name for name, each in zip(OPINIONS, self.weights.T, strict=True) if each.any()]
 
+    def off_camera(self, share: float, heard: Collection[str]) -> "Blend":
+        """This blend, for a file whose gaps are that `share` of the way to a camera's."""
+        usual = _OFF_CAMERA_WEIGHTS * np.isin(OPINIONS, list(heard))
+        change = share * _OFF_CAMERA_TRUST * (usual - self.weights)
+        return self._replace(weights=self.weights + change, for_samples=-_LIVELINESS * change)
+
     def apply(self, tracks: Tracks, evidence: Evidence) -> Fill:
         kind = self._kind(tracks, evidence.gaps)
-        bend = self._bend(kind, evidence)
+        bend = _bend(kind, self.weights, evidence)
         base, terms = _radius_terms(tracks, evidence, kind, bend)
         scale = np.exp(terms @ self.radius_weights)
         departures = np.nan_to_num(evidence.answer.departures)
         departures *= (scale * np.exp(kind @ self.log_spread)).astype(np.float32)[:, None, None]
+        if self.for_samples is not None and self.for_samples.any() and departures.size:
+            departures += _bend(kind, self.for_samples, evidence)[:, None]
         gaps = evidence.gaps
         limit = max(_ALWAYS_TRUSTED_STEPS, _TRUSTED_TRIALS * self.longest_trial)
         beyond = (gaps.duration / tracks.step[gaps.track] / limit) ** 4 * (gaps.edges == 2)
@@ -119,7 +140,7 @@ class Blend(NamedTuple):
             ).reshape(-1, hears.sum())
         blend = blend._replace(weights=weights * (weights.max(0) >= _NEGLIGIBLE))
 
-        bend = blend._bend(kind, evidence)
+        bend = _bend(kind, blend.weights, evidence)
         base, terms = (each[rows] for each in _radius_terms(tracks, evidence, kind, bend))
         error, some = np.linalg.norm(target - bend, axis=1)[rows], base > 0
         excess = np.log(np.maximum(error[some] / base[some], 1e-3))
@@ -150,8 +171,9 @@ class Blend(NamedTuple):
         kind = np.stack([inner * (1 - long), inner * long, gaps.edges == 1], 1, dtype=np.float32)
         return np.repeat(kind, gaps.length, 0)
 
-    def _bend(self, kind: np.ndarray, evidence: Evidence) -> Positions:
-        return np.einsum("ro,roc->rc", kind @ self.weights.astype(np.float32), evidence.bends)
+
+def _bend(kind: np.ndarray, weights: np.ndarray, evidence: Evidence) -> Positions:
+    return np.einsum("ro,roc->rc", kind @ weights.astype(np.float32), evidence.bends)
 
 
 def _log_length(tracks: Tracks, gaps: Gaps) -> Float[np.ndarray, " gaps"]:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 MAX_SAMPLES = 1000
 MAX_SAMPLED_POINTS = 400_000_000
-# A larger crowd is split into neighbourhoods. More slots than these cost time and gain nothing.
+# A larger crowd is split into neighbourhoods. More slots cost time, and gain only off camera.
 _MOST_SLOTS, _LEAST_COURT_SLOTS = 12, 24
 
 

@@ -1,5 +1,6 @@
 """From tracks to a result: trials, guides and the network, and then back onto the rows given."""
 
+import dataclasses
 from collections.abc import Collection
 
 import numpy as np
@@ -7,13 +8,14 @@ import numpy as np
 from unimtd_jax import interpolation
 from unimtd_jax.guides import smooth
 from unimtd_jax.guides.gaps import Gaps
-from unimtd_jax.inference import bounds, detail, evidence, trials
+from unimtd_jax.inference import bounds, camera, detail, evidence, trials, windows
 from unimtd_jax.inference.blend import Blend, Fill
 from unimtd_jax.inference.network import Network
 from unimtd_jax.io.pitch import Pitch
 from unimtd_jax.tracks import Result, Tracks
 
 _TRIALS = 600
+_WHOLE_TEAMS = 24
 # The fewest trials inside tracks that can choose a kernel, and how many are drawn to make up.
 _KERNEL_TRIALS = (15, 100)
 
@@ -33,7 +35,10 @@ def fill(network: Network, given: Tracks, pitch: Pitch | None, heard: Collection
     elif network.sampler.model.court:
         gaps, found, weight = _by_the_model_alone(network, tracks)
     else:
-        kernel, blend = _learn(network, tracks, heard)
+        off_camera = camera.off_camera_share(tracks, Gaps.of(tracks, tracks.wanted))
+        if off_camera:  # Where the whole team is shows where the others cannot be.
+            network = dataclasses.replace(network, slots=windows.slots_for(tracks, _WHOLE_TEAMS))
+        kernel, blend = _learn(network, tracks, heard, off_camera)
         gathered = evidence.gather(network, tracks, tracks.wanted, kernel, blend.heard)
         gaps, found, weight = gathered.gaps, blend.apply(tracks, gathered), gathered.answer.weight
         if network.samples and not network.weighted:
@@ -46,23 +51,25 @@ def fill(network: Network, given: Tracks, pitch: Pitch | None, heard: Collection
     return _onto_rows(given, gaps, found, weight if network.samples else None)
 
 
-def _learn(network: Network, tracks: Tracks, heard: Collection[str]) -> tuple[smooth.Kernel, Blend]:
+def _learn(
+    network: Network, tracks: Tracks, heard: Collection[str], off_camera: float
+) -> tuple[smooth.Kernel, Blend]:
     gaps, rng = Gaps.of(tracks, tracks.wanted), np.random.default_rng(0)
     drawn = for_kernel = trials.draw_trials(tracks, trials.Pattern.of(gaps), _TRIALS, rng)
     if drawn is None or (Gaps.of(drawn.tracks, drawn.hidden).edges == 2).sum() < _KERNEL_TRIALS[0]:
         for_kernel = (
             trials.draw_trials(tracks, trials.Pattern.usual(), _KERNEL_TRIALS[1], rng) or drawn
         )
-    kernel, prior = smooth.Kernel.usual(tracks), Blend.prior(heard)
+    kernel, blend = smooth.Kernel.usual(tracks), Blend.prior(heard)
     if for_kernel:
         hidden = Gaps.of(for_kernel.tracks, for_kernel.hidden)
         kernel = smooth.choose_kernel(for_kernel.tracks, hidden, for_kernel.truth)
     if not set(heard) & set(evidence.GUIDES):
-        return kernel, prior._replace(weights=np.sign(prior.weights))
-    if drawn is None:
-        return kernel, prior
-    gathered = evidence.gather(network, drawn.tracks, drawn.hidden, kernel, heard)
-    return kernel, prior.fit(drawn.tracks, gathered, drawn.truth, heard)
+        return kernel, blend._replace(weights=np.sign(blend.weights))
+    if drawn:
+        gathered = evidence.gather(network, drawn.tracks, drawn.hidden, kernel, heard)
+        blend = blend.fit(drawn.tracks, gathered, drawn.truth, heard)
+    return kernel, blend.off_camera(off_camera, heard)
 
 
 def _by_the_model_alone(network: Network, tracks: Tracks) -> tuple[Gaps, Fill, np.ndarray]:
