@@ -79,14 +79,19 @@ def test_a_stored_run_on_a_corpus_resumes(resume):
     )
 
 
-@pytest.mark.parametrize("name, steps", [("tuned", 22), ("filter", 42)])
-def test_a_stored_run_on_a_tracking_file_resumes_and_is_then_held_to_its_data(resume, name, steps):
+@pytest.mark.parametrize(
+    "name, steps, more", [("tuned", 22, ["--init=general"]), ("filter", 42, [])]
+)
+def test_a_stored_run_on_a_tracking_file_resumes_and_is_then_held_to_its_data(
+    resume, name, steps, more
+):
+    """The shipped `general` is not the model that `tuned` began from, and must not replace it."""
     edit_record(name, data="00000000")  # As where the file is now cut into other clips.
-    resume(name, f"--steps={steps}")
+    resume(name, f"--steps={steps}", *more)
     assert [line["step"] for line in added_lines(name)] == [steps, steps]
     assert json.loads(Path(name, "run.json").read_text())["format_version"] == 2
     edit_record(name, data="00000000")
-    assert "data was 00000000" in resume(name, f"--steps={steps}", fails=True)
+    assert "data was 00000000" in resume(name, f"--steps={steps}", *more, fails=True)
 
 
 def test_a_stored_run_refuses_other_data(resume):

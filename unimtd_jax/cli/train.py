@@ -6,6 +6,7 @@ Trains or fine-tunes a model. The same command again resumes. DIR then works as 
   unimtd train --data=match.csv --workdir=tuned --init=general
 """
 
+import dataclasses
 import sys
 from pathlib import Path
 
@@ -60,24 +61,34 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
     from unimtd_jax.data.sources import load_sources
     from unimtd_jax.training import loop
     from unimtd_jax.training.task import Task
+    from unimtd_jax.training.workdir import Workdir
 
     compilation.use_cache()
     init = weights.load(values.init) if values.init else None
     if init and not values.preset:
         config = configs.override(init[0].config, _FINE_TUNING | _OWN_DATA | changes)
+    names = (values.data or []) if config.task == "filter" else common.required(values, "data")
+    sources = load_sources(names, common.read_options(values))
+    # These have changed since version 1, whose runs go on with what they were then.
+    retrained = values.init in ("general", "online")
+    if (retrained or values.preset == "general") and (
+        stored := Workdir(workdir).config_from_version_1()
+    ):
+        config = configs.override(stored, changes)
+        if retrained:
+            card, variables = weights.load(workdir)
+            before = card.trained_on[: len(card.trained_on) - len(sources)]
+            init = dataclasses.replace(card, trained_on=before), variables
     if init and init[0].config.task != config.task:
         raise InputError(f"--init is a model for `{init[0].config.task}`, and the preset is not.")
     task: Task
     if config.task == "filter":
         from unimtd_jax.training.filtering import FilterTask
 
-        task = FilterTask(
-            config, load_sources(values.data or [], common.read_options(values)), init
-        )
+        task = FilterTask(config, sources, init)
     else:
         from unimtd_jax.training.completion import CompletionTask
 
-        sources = load_sources(common.required(values, "data"), common.read_options(values))
         task = CompletionTask(config, sources, init)
     step = int(loop.train(task, workdir, values.stop_at).step)
     rest = "" if step >= config.steps else " The same command resumes."

@@ -39,7 +39,7 @@ def add_detail(
     longest = np.maximum(
         np.minimum(gaps.length // _LEAST_SPANS, _QUICK_ROWS), gaps.length // _SPANS_PER_WINDOW
     )
-    spans = 2 ** np.arange(int(longest.max()).bit_length())
+    spans = [2**power for power in range(int(longest.max()).bit_length())]
     motion = {span: _motion(tracks, span) for span in spans}
     for span in spans[::-1]:
         rows = np.flatnonzero((longest >= span)[gap])

@@ -13,7 +13,7 @@ import jax
 import tensorboardX
 
 from unimtd_jax import files, weights
-from unimtd_jax.config import flatten
+from unimtd_jax.config import Config, flatten, override
 from unimtd_jax.errors import InputError
 from unimtd_jax.training.task import Task
 
@@ -47,19 +47,40 @@ class Workdir:
             self._check_same_run(run, task)
             for left_by_a_kill in self.path.glob(".partial-*"):
                 left_by_a_kill.unlink()
+            first = 1 if self.config_from_version_1() else FORMAT_VERSION
+            versions = {"format_version": FORMAT_VERSION, "first_version": first}
             with files.atomic(self.path / "run.json") as scratch:
-                scratch.write_text(
-                    files.to_json(run | {"format_version": FORMAT_VERSION}, indent=1)
-                )
+                scratch.write_text(files.to_json(run | versions, indent=1))
             yield
         finally:
             if self._board:
                 self._board.close()
             lock.release()
 
+    def config_from_version_1(self) -> Config | None:
+        """That of a run which began in version 1, when `general` and `online` were other models."""
+        record = self._record()
+        if not record or record.get("first_version", record.get("format_version", 1)) > 1:
+            return None
+        return override(
+            Config(),
+            {name: record[name] for name in flatten(Config()) if record.get(name) is not None},
+        )
+
+    def _record(self) -> dict[str, Any] | None:
+        path = self.path / "run.json"
+        if not path.exists():
+            return None
+        try:
+            record = dict(json.loads(path.read_text(), parse_constant=lambda _: None))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path} is broken: {error}.") from error
+        files.check_format_version(path, record.get("format_version", 1), FORMAT_VERSION)
+        return record
+
     def _check_same_run(self, run: dict[str, Any], task: Task) -> None:
-        record = self.path / "run.json"
-        if not record.exists():
+        earlier = self._record()
+        if earlier is None:
             taken = [
                 name
                 for name in (weights.MODEL_FILE, "log.jsonl", "checkpoints")
@@ -70,13 +91,7 @@ class Workdir:
                     f"{self.path} holds {taken[0]} but no run.json. Use another --workdir."
                 )
             return
-        try:
-            earlier = dict(json.loads(record.read_text(), parse_constant=lambda _: None))
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{record} is broken: {error}.") from error
-        version = earlier.get("format_version", 1)
-        files.check_format_version(record, version, FORMAT_VERSION)
-        if version == 1:
+        if earlier.get("format_version", 1) == 1:
             earlier = self._from_version_1(earlier, task)
         changed = [
             f"{name} was {earlier[name]}, and is now {value}"
