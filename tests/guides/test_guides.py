@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from tests.helpers import curves
 from unimtd_jax import interpolation
-from unimtd_jax.guides import companions, precedents, smooth
+from unimtd_jax.guides import companions, neighbours, precedents, smooth
 from unimtd_jax.guides.gaps import Gaps
 from unimtd_jax.guides.neighbours import nearest_tracks
 from unimtd_jax.tracks import Tracks
@@ -141,3 +141,19 @@ def test_nearest_tracks_equal_a_search_of_all(seed):
             found[found >= 0].tolist()
             == (15 * scene + order[there[scene, now, order]][:6]).tolist()
         )
+
+
+def test_the_search_stays_small_for_many_long_lives_with_few_rows(monkeypatch):
+    """Ships at anchor along a line, each asked about at times of its own."""
+    xy = np.zeros((2, 3, 500, 2)) + np.arange(500)[:, None] ** 1.1
+    tracks, rng, sizes = Tracks.from_grid(xy), np.random.default_rng(0), []
+    tree = neighbours.cKDTree
+    monkeypatch.setattr(
+        neighbours,
+        "cKDTree",
+        lambda points, **more: sizes.append(len(points)) or tree(points, **more),
+    )
+    track = rng.integers(1000, size=5000)
+    near, _ = nearest_tracks(tracks, tracks.position, track, rng.uniform(0, 2, 5000), 0, 2)
+    assert sizes[0] < 400_000
+    np.testing.assert_array_equal(near, np.c_[track, np.where(track % 500, track - 1, track + 1)])

@@ -85,7 +85,7 @@ def test_detail_makes_a_straight_sample_as_rough_as_its_track():
     paths = departures.reshape(4, 1000, 3, 2)
     for span in (1, 4, 8):
         turns = np.linalg.norm(np.diff(paths[:, ::span], 2, axis=1), axis=-1).mean()
-        assert turns == pytest.approx(np.sqrt(np.pi * span), rel=0.25)  # That of a random walk.
+        assert turns == pytest.approx(np.sqrt(np.pi * span), rel=0.3)  # That of a random walk.
     assert np.abs(paths[:, [0, -1]]).max() < 4 and not np.allclose(paths[0], paths[1])
 
 

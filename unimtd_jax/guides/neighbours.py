@@ -4,7 +4,9 @@ import numpy as np
 from jaxtyping import Int
 from scipy.spatial import cKDTree
 
-from unimtd_jax.tracks import Positions, Tracks, ranges
+from unimtd_jax.tracks import Positions, Tracks, count_within, ranges
+
+_VISITS_PER_ROW, _HARMLESS_VISITS = 2, 300_000
 
 
 def nearest_tracks(
@@ -22,8 +24,19 @@ def nearest_tracks(
     """
     # Complex numbers sort by scene, and then by time.
     moments, moment = np.unique(tracks.scene[track] + 1j * time, return_inverse=True)
-    first = np.searchsorted(moments, tracks.scene + 1j * (tracks.time[tracks.start] - within))
-    end = np.searchsorted(moments, tracks.scene + 1j * (tracks.time[tracks.last] + within), "right")
+    enters = tracks.scene + 1j * (tracks.time[tracks.start] - within)
+    leaves = tracks.scene + 1j * (tracks.time[tracks.last] + within)
+    first, end = np.searchsorted(moments, enters), np.searchsorted(moments, leaves, "right")
+    merged = (end - first).sum() // (_VISITS_PER_ROW * len(tracks.time) + _HARMLESS_VISITS) + 1
+    if merged > 1:  # Long lives with few rows, as of ships: close moments share one search.
+        begins = count_within(np.bincount(moments.real.astype(int))) % merged == 0
+        group = np.cumsum(begins) - 1
+        first, end = (
+            group[first.clip(max=len(group) - 1)],
+            np.where(end > first, group[end - 1] + 1, 0),
+        )
+        end, moments, moment = np.maximum(end, first), moments[begins], group[moment]
+        time = moments.imag[moment]
     visitor, visited = np.repeat(np.arange(len(first)), end - first), ranges(first, end - first)
     place = tracks.values_at(filled, visitor, moments.imag[visited])
     placed = ~np.isnan(place[:, 0])

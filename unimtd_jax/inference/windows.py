@@ -18,7 +18,7 @@ _STRIDES = np.unique([1, *np.outer([2, 3], 2 ** np.arange(60)).flat])
 _LONGEST_GAP, _SHARED_TIME = 0.6, 0.3
 # A track that is never seen is followed through overlapping windows, at this stride or a finer.
 _NEVER_SEEN_STRIDE = 16
-_IRREGULAR_STEPS_PER_OCTAVE = 2
+_IRREGULAR_STEPS_PER_OCTAVE, _SEARCHES_PER_OCTAVE = 2, 4
 _CROWD_SIZES = (6, 12, 24)
 # Where a crowd must be split, the rest of the slots go to agents that are in view.
 _MOST_ASKING = 0.75
@@ -82,12 +82,16 @@ def cut_windows(
     window, track = np.divmod(visits, len(tracks.length))
     near = np.empty((len(visits), slots + 1), int)
     distance = np.empty(near.shape)
-    for each in np.unique(span):
-        some = np.flatnonzero(span[window] == each)
+    middle, size_class = (
+        (begin + span / 2)[window],
+        np.ceil(_SEARCHES_PER_OCTAVE * np.log2(span[window])),
+    )
+    for each in np.unique(size_class):
+        some = np.flatnonzero(size_class == each)
         near[some], distance[some] = nearest_tracks(
-            tracks, filled, track[some], (begin + span / 2)[window[some]], each / 2, slots + 1
+            tracks, filled, track[some], middle[some], span[window[some]].max() / 2, slots + 1
         )
-    place = tracks.values_at(filled, track, (begin + span / 2)[window])
+    place = tracks.values_at(filled, track, middle)
     group = _split_crowds(window, place, near[:, -1] >= 0, int(_MOST_ASKING * slots))
     members, slot = _fill_slots(group, track, near, distance, slots, identity)
     of_group = window[np.unique(group, return_index=True)[1]]
