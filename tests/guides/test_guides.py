@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from tests.helpers import curves
 from unimtd_jax import interpolation
-from unimtd_jax.guides import companions, neighbours, precedents, smooth
+from unimtd_jax.guides import companions, neighbours, precedents, smooth, velocity
 from unimtd_jax.guides.gaps import Gaps
 from unimtd_jax.guides.neighbours import nearest_tracks
 from unimtd_jax.tracks import Tracks
@@ -157,3 +157,11 @@ def test_the_search_stays_small_for_many_long_lives_with_few_rows(monkeypatch):
     near, _ = nearest_tracks(tracks, tracks.position, track, rng.uniform(0, 2, 5000), 0, 2)
     assert sizes[0] < 400_000
     np.testing.assert_array_equal(near, np.c_[track, np.where(track % 500, track - 1, track + 1)])
+
+
+def test_constant_velocity_carries_a_steady_walk_on_at_both_ends():
+    truth = np.arange(60.0)[None, :, None, None] * np.array([[1, -2], [0.5, 0]])
+    tracks, truth = hide(truth, (0, 0, 0, 25), (0, 1, 30, 60))
+    gaps = Gaps.of(tracks, tracks.wanted)
+    found = velocity.constant_velocity(tracks, gaps, interpolation.linear(tracks))
+    np.testing.assert_allclose(found, truth[gaps.rows], atol=1e-9)

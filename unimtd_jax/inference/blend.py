@@ -22,8 +22,9 @@ _INNER_PRIOR = {
     "cautious companions": 0.2,
     "cautious precedents": 0.3,
 }
-_PRIOR = (_INNER_PRIOR, _INNER_PRIOR, {"network": 1.0})
-# Their prior covariance: short gaps and long ones differ less than files do.
+_PRIOR = (_INNER_PRIOR, _INNER_PRIOR, {"network": 0.65, "velocity": 0.35})
+_PRIOR_SPREAD = (1, 1, 0.9)  # Of the samples, over the network's own.
+# The weights' prior covariance: short gaps and long ones differ less than files do.
 _WEIGHT_COVARIANCE = np.array([[0.5, 0.36, 0], [0.36, 0.5, 0], [0, 0, 0.15]])
 # That of the log radius's terms: one for each kind of gap, and then those of `_radius_terms`.
 _RADIUS_COVARIANCE = np.diag([0.09, 0.09, 0.3, 0.09, 0.09, 0.09])
@@ -32,9 +33,9 @@ _RADIUS_COVARIANCE[:2, :2] += 0.5
 # `OPINIONS`, were fitted to the real gaps behind four cameras over the validation match.
 _OFF_CAMERA_WEIGHTS = np.array(
     [
-        [0.0, 0.05, 0.0, 0.12, 0.25, 0.18, 0.12, 0.13, 0.32],
-        [0.17, 0.3, 0.0, 0.03, 0.34, 0.18, 0.05, 0.12, 0.26],
-        [0.19, 0.19, 0.04, 0.04, 0.23, 0.15, 0.1, 0.1, 0.51],
+        [0.0, 0.05, 0.0, 0.0, 0.12, 0.25, 0.18, 0.12, 0.13, 0.32],
+        [0.17, 0.3, 0.0, 0.0, 0.03, 0.34, 0.18, 0.05, 0.12, 0.26],
+        [0.19, 0.19, 0.0, 0.04, 0.04, 0.23, 0.15, 0.1, 0.1, 0.51],
     ]
 )
 _OFF_CAMERA_TRUST = 0.8  # How far those replace the trials' weights.
@@ -79,7 +80,7 @@ class Blend(NamedTuple):
             np.array(weights),
             np.array([1.0, 4.0]),
             np.zeros(len(_RADIUS_COVARIANCE)),
-            np.zeros(len(_PRIOR)),
+            np.log(_PRIOR_SPREAD),
         )
 
     @property

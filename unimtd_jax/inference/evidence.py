@@ -8,13 +8,13 @@ import numpy as np
 from jaxtyping import Float
 
 from unimtd_jax import interpolation
-from unimtd_jax.guides import companions, precedents, smooth
+from unimtd_jax.guides import companions, precedents, smooth, velocity
 from unimtd_jax.guides.gaps import Gaps
 from unimtd_jax.inference.network import Network
 from unimtd_jax.inference.readout import Answer
 from unimtd_jax.tracks import Positions, RowFlags, Tracks
 
-GUIDES = ("linear", "pchip", *companions.KINDS, *precedents.KINDS)
+GUIDES = ("linear", "pchip", "velocity", *companions.KINDS, *precedents.KINDS)
 OPINIONS = (*GUIDES, "network")
 
 
@@ -54,6 +54,9 @@ def gather(
 
     def ask_the_other_guides() -> None:
         bends[:, of("linear")] = (line[rows] - base)[:, None]
+        if len(open_ends := np.flatnonzero(np.repeat(gaps.edges == 1, gaps.length))):
+            ahead = velocity.constant_velocity(tracks, gaps.take(gaps.edges == 1), line)
+            bends[open_ends, OPINIONS.index("velocity")] = ahead - base[open_ends]
         if "pchip" in heard:
             bends[:, of("pchip")] = (interpolation.pchip(tracks)[rows] - base)[:, None]
         if any(kind in heard for kind in precedents.KINDS):
