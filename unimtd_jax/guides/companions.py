@@ -29,7 +29,8 @@ _OUTLIER_DAMPING = 0.3
 _LEAST_PAIRS = 10
 _LEAST_BENDS = 1e-6  # As a share of the companions' own.
 # Where less than this is unexplained, the companions' own gaps are much of what is left.
-_WORTH_REFITTING = 0.3
+_WORTH_REFITTING = 0.5
+_REFIT_EFFORT = 3  # A second fit takes this many times the samples.
 _TINY = 1e-300
 
 Weights = Float[np.ndarray, "batch companions"]
@@ -51,9 +52,9 @@ def companions(
     filled = np.nan_to_num(filled)
     smoothers = [each for each in smoothers if (near[each.batch.number, 0] >= 0).any()]
 
-    def fit_to(smoother: Smoother, filled: Positions) -> _Fit:
+    def fit_to(smoother: Smoother, filled: Positions, effort: int = 1) -> _Fit:
         batch = smoother.batch
-        return _Fit.of(tracks, batch.gaps, near[batch.number], filled, hidden_so_far)
+        return _Fit.of(tracks, batch.gaps, near[batch.number], filled, hidden_so_far, effort)
 
     # Companions have gaps too, so a first round fills those.
     fits, refined = [fit_to(smoother, filled) for smoother in smoothers], filled.copy()
@@ -63,7 +64,7 @@ def companions(
     for smoother, fit in zip(smoothers, fits, strict=True):
         batch = smoother.batch
         if np.median(fit.unexplained) < _WORTH_REFITTING:
-            fit = fit_to(smoother, refined)
+            fit = fit_to(smoother, refined, _REFIT_EFFORT)
         bends, at_support = _follow(tracks, smoother, fit.others, fit.weights, refined)
         offset = smoother.fill(smoother.observed - at_support[:, :, 1])
         homewards = fit.homewards(offset, batch.gaps, tracks.time[batch.rows])
@@ -99,12 +100,16 @@ class _Fit(NamedTuple):
         near: np.ndarray,
         filled: Positions,
         hidden_so_far: np.ndarray,
+        effort: int,
     ) -> "_Fit":
         others = near[:, : (near >= 0).sum(1).max()]
         edges = np.c_[gaps.begin, gaps.end][:, None]
         hidden = np.diff(tracks.values_at(hidden_so_far, others[..., None], edges)[..., 0])[..., 0]
         hidden_share = (hidden * tracks.step[others] / gaps.duration[:, None]).clip(0, 1)
-        series = [_Series.around(tracks, gaps, others, filled, *each) for each in _SCALES]
+        series = [
+            _Series.around(tracks, gaps, others, filled, share, lag, effort * per_side)
+            for share, lag, per_side in _SCALES
+        ]
         weights, unexplained = _regress(series, others >= 0, hidden_share)
         return cls(others, weights, unexplained, *series[0].home(weights[:, 1:2]))
 
