@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -23,16 +24,23 @@ def commands(block):
     return [shlex.split(match[1], comments=True) for match in found if match]
 
 
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    assert cli.main(["demo", f"--out={folder}"]) == 0
+    return folder
+
+
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if blocks(page, "sh") or blocks(page, "python")],
     ids=lambda page: page.name,
 )
-def test_examples_run(page, unimtd, request):
+def test_examples_run(page, unimtd, request, demo):
     """Blocks marked `sh` and `python` run, in a folder that has the demo's files."""
     if "$UNIMTD_DATA" in "".join(blocks(page, "sh")):
         data = request.getfixturevalue("data")
-    unimtd("demo")
+    shutil.copytree(demo, "demo")
     for block in blocks(page, "sh"):
         for words in commands(block):
             unimtd(
@@ -60,8 +68,13 @@ def test_long_commands_parse_and_links_lead_somewhere(page, unimtd, monkeypatch)
 
 
 def test_experiments_import():
-    names = ("table1", "table3", "table4", "figures", "filter_paper", "benchmark")
-    for name in names:
-        assert f"python -m experiments.{name}" in finish(
-            launch("-m", f"experiments.{name}", "--help", cwd=ROOT), status=1
-        )
+    """In one process, where a flag that two scripts both define takes the later definition."""
+    code = (
+        "import functools, importlib, pkgutil, experiments; from absl import flags; "
+        "flags.Flag.__init__ = functools.partialmethod(flags.Flag.__init__, allow_override=True); "
+        "[print(importlib.import_module(each.name).__doc__) "
+        "for each in pkgutil.iter_modules(experiments.__path__, 'experiments.')]"
+    )
+    usage = finish(launch("-c", code, cwd=ROOT))
+    for name in ("table1", "table3", "table4", "figures", "benchmark", "recordings", "general"):
+        assert f"python -m experiments.{name}" in usage

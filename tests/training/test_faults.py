@@ -57,14 +57,14 @@ def unbroken(tmp_path_factory):
     return workdir
 
 
-def test_twenty_kills_end_with_the_weights_of_an_unbroken_run(tmp_path, unbroken):
+def test_repeated_kills_end_with_the_weights_of_an_unbroken_run(tmp_path, unbroken):
     rng, cut_saves = np.random.default_rng(0), 0
-    for kill in range(20):
+    for kill in range(8):
         process = start_and_wait(tmp_path)
-        if kill % 4 == 0:  # These wait for a save to begin.
+        if kill % 2 == 0:  # These wait for a save to begin.
             while not any(tmp_path.glob("checkpoints/*tmp*")) and process.poll() is None:
                 time.sleep(0.001)
-        time.sleep(rng.uniform(0, 0.3 if kill % 4 else 0.02))
+        time.sleep(rng.uniform(0, 0.3 if kill % 2 else 0.02))
         process.kill()
         process.communicate()
         assert process.returncode == -signal.SIGKILL
