@@ -25,6 +25,7 @@ from unimtd_jax.filter.simulator import PAPER_CELLS, Faults
 from unimtd_jax.io.options import ReadOptions
 from unimtd_jax.plot import filtering
 from unimtd_jax.training.filtering import FilterTask
+from unimtd_jax.training.printed_filter import PrintedFilterTask
 
 TRACKS = flags.DEFINE_integer("tracks", 10_000, "Simulated test tracks in each cell.")
 STEPS = flags.DEFINE_integer("steps", 2500, "Steps of training each reference model.")
@@ -74,13 +75,15 @@ def reference(kind: str) -> Any:
         "filter.frames": 20,
         "steps": STEPS.value,
     }
+    if kind == "printed":  # As many steps as `pedestrian` had.
+        settings = {"preset": "filter_paper", "steps": weights.load("pedestrian")[0].step}
     card, variables = weights.load(runs.trained(f"filter/{kind}", settings))
-    task = FilterTask(card.config, {})
+    task = (PrintedFilterTask if kind == "printed" else FilterTask)(card.config, {})
     return jax.jit(lambda tracks: task.estimate(variables["params"], tracks)[0])
 
 
 def simulated_table() -> str:
-    references = {kind: reference(kind) for kind in ("one_to_one", "encoder")}
+    references = {kind: reference(kind) for kind in ("printed", "one_to_one", "encoder")}
     rows = {}
     for faults, published in PAPER_CELLS.items():
         tracks, tuning = (
@@ -100,6 +103,7 @@ def simulated_table() -> str:
         ] = row
     errors = {
         "paper": "paper (quoted)",
+        "printed": "the cycle as printed",
         "one_to_one": "one-to-one",
         "encoder": "encoder",
         "kalman": "Kalman, tuned per cell",

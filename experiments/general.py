@@ -4,6 +4,7 @@ python -m experiments.general --workdir=runs/general
 """
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,12 @@ SOURCES = {
     "pedestrians/students003.txt": 0.3,
     "pedestrians/uni_examples.txt": 0.1,
 }
-SIMULATED = {"simulated_traffic": 0.4, "simulated_roads": 1.0, "simulated_bodies": 0.5}
+SIMULATED = {
+    "simulated_matches": 0.8,
+    "simulated_traffic": 0.4,
+    "simulated_roads": 1.0,
+    "simulated_bodies": 0.5,
+}
 SOCCER_ODDS = 2.5
 # The validation match of the real recordings is made of these clips.
 _VALIDATION_MATCH = range(24, 36)
@@ -62,20 +68,27 @@ def long_soccer_clips(corpus: Corpus) -> Corpus:
     )
 
 
-def main(_: list[str]) -> int:
-    soccer = Path(WORKDIR.value) / "soccer_u.npz"
+def train(
+    flag_file: Path, workdir: Path, sources: Mapping[str, float], simulated: Mapping[str, float]
+) -> int:
+    """Runs `unimtd train` on these sources and on Soccer-U, whose clips it leaves in `workdir`."""
+    soccer = workdir / "soccer_u.npz"
     long_soccer_clips(Corpus.load(runs.data_path("soccer_u.npz"))).save(soccer)
-    odds = {str(runs.data_path(name)): share for name, share in SOURCES.items()}
-    odds |= SIMULATED | {str(soccer): SOCCER_ODDS}
+    odds = {str(runs.data_path(name)): share for name, share in sources.items()}
+    odds |= {**simulated, str(soccer): SOCCER_ODDS}
     return unimtd(
         [
             "train",
-            f"--flagfile={Path(__file__).with_suffix('.flags')}",
-            f"--workdir={WORKDIR.value}",
+            f"--flagfile={flag_file}",
+            f"--workdir={workdir}",
             f"--data={','.join(odds)}",
             f"--scenes.shares={','.join(map(str, odds.values()))}",
         ]
     )
+
+
+def main(_: list[str]) -> int:
+    return train(Path(__file__).with_suffix(".flags"), Path(WORKDIR.value), SOURCES, SIMULATED)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,7 @@ from pathlib import Path
 from absl import app, flags
 
 import unimtd_jax
-from experiments import coasting, general, runs
-from unimtd_jax.cli.main import main as unimtd
-from unimtd_jax.data.corpus import Corpus
+from experiments import coasting, general
 
 flags.FLAGS.set_default("workdir", "runs/online")
 
@@ -34,25 +32,13 @@ SOURCES = {
     "pedestrians/uni_examples.txt": 0.3,
 }
 SIMULATED = {"simulated_traffic": 0.8, "simulated_roads": 1.0}
-SOCCER_ODDS = 2.5
 
 
 def main(_: list[str]) -> int:
     workdir = Path(general.WORKDIR.value)
-    soccer = workdir / "soccer_u.npz"
-    general.long_soccer_clips(Corpus.load(runs.data_path("soccer_u.npz"))).save(soccer)
-    odds = {str(runs.data_path(name)): share for name, share in SOURCES.items()}
-    odds |= SIMULATED | {str(soccer): SOCCER_ODDS}
-    status = unimtd(
-        [
-            "train",
-            f"--flagfile={Path(__file__).with_suffix('.flags')}",
-            f"--workdir={workdir}",
-            f"--data={','.join(odds)}",
-            f"--scenes.shares={','.join(map(str, odds.values()))}",
-        ]
-    )
+    status = general.train(Path(__file__).with_suffix(".flags"), workdir, SOURCES, SIMULATED)
     if not status:
+        soccer = workdir / "soccer_u.npz"
         coasting.train(unimtd_jax.load_filter(workdir), soccer, workdir / "coasting.npz")
     return status
 

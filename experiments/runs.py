@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 from absl import flags, logging
 
-import unimtd_jax
-from unimtd_jax import files
+from unimtd_jax import compilation, files, weights
 from unimtd_jax.cli.main import main
 from unimtd_jax.data.corpus import Corpus
 from unimtd_jax.evaluation import scoring
 from unimtd_jax.evaluation.metrics import Figures
+from unimtd_jax.inference.completer import Completer
 
 DATA = flags.DEFINE_string("data", os.environ.get("UNIMTD_DATA"), "The folder of corpora.")
 RUNS = flags.DEFINE_string("runs", "runs", "Where to train. Finished runs are reused.")
 OUT = flags.DEFINE_string("out", str(Path(__file__).parent / "results"), "Where results go.")
 
 logging.set_verbosity(logging.WARNING)  # Orbax would bury the results.
+compilation.use_cache()
 
 
 def data_path(name: str) -> Path:
@@ -29,24 +30,34 @@ def data_path(name: str) -> Path:
     return Path(DATA.value) / name
 
 
-def trained(name: str, settings: Mapping[str, Any]) -> Path:
-    """The folder of a finished `unimtd train` with these flags."""
-    workdir = Path(RUNS.value) / name.replace(" ", "_")
-    if main(
-        ["train", f"--workdir={workdir}", *(f"--{key}={value}" for key, value in settings.items())]
-    ):
-        raise SystemExit(f"Training '{name}' stopped. The same command resumes.")
+def unimtd(*arguments: object) -> None:
+    if main([str(each) for each in arguments]):
+        raise SystemExit(f"`unimtd {arguments[0]}` stopped. The same command resumes.")
+
+
+def trained(name: str, settings: Mapping[str, Any], folder: str | None = None) -> Path:
+    """The folder of a finished `unimtd train` with these flags, within `folder` or `--runs`."""
+    workdir = Path(folder or RUNS.value) / name.replace(" ", "_")
+    unimtd(
+        "train", f"--workdir={workdir}", *(f"--{key}={value}" for key, value in settings.items())
+    )
     return workdir
 
 
 def scored(
-    checkpoint: str | Path, corpus_name: str, baselines: Sequence[str] = ()
+    checkpoint: str | Path,
+    corpus_name: str | Path,
+    split: str,
+    baselines: Sequence[str] = (),
+    **stages: bool,
 ) -> dict[str, Figures]:
-    """On the test scenes, with 20 samples."""
-    corpus = Corpus.load(data_path(f"{corpus_name}.npz"))
-    return scoring.score_benchmark(
-        unimtd_jax.load(checkpoint), corpus, scoring.benchmark_of(corpus), baselines=baselines
-    )
+    """On the test or validation scenes, with 20 samples. `stages` are `refine` and `diffuse`."""
+    is_shipped = isinstance(corpus_name, str)
+    corpus = Corpus.load(data_path(f"{corpus_name}.npz") if is_shipped else Path(corpus_name))
+    model = Completer(*weights.load(checkpoint), mesh=None, **stages)
+    share = model.card.config.scenes.validation if split == "validation" else None
+    benchmark = scoring.benchmark_of(corpus, share)
+    return scoring.score_benchmark(model, corpus, benchmark, baselines=baselines)
 
 
 def headline(scores: Mapping[str, Figures]) -> Figures:

@@ -16,11 +16,11 @@ from experiments import runs
 from unimtd_jax import weights
 from unimtd_jax.evaluation import report
 
-STEPS = flags.DEFINE_integer("steps", 600, "Steps for each run.")
+STEPS = flags.DEFINE_integer("steps", 3000, "Steps for each run.")
 SEEDS = flags.DEFINE_integer("seeds", 2, "Runs of each variant.")
-PRESET = flags.DEFINE_string("preset", "tiny", "The size to run at.")
+PRESET = flags.DEFINE_string("preset", "default", "The size to run at.")
 
-_FULL = {"model.experts": 12, "model.blocks": 4, "model.symmetric": True}
+_SHARED = {"batch_size": 16, "model.symmetric": True, "keep_best": False, "save_every": 10**6}
 # Each of these is taken away on top of the ones before it.
 _IN_TURN = {
     "without CDiff": {"model.cdiff": False},
@@ -30,10 +30,9 @@ _IN_TURN = {
     "and without masking": {"model.masking": False},
 }
 VARIANTS: dict[str, dict[str, Any]] = {
-    "full (12 experts, 4 blocks)": {},
-    "4 experts": {"model.experts": 4},
-    "16 experts": {"model.experts": 16},
-    "6 blocks": {"model.blocks": 6},
+    "full (4 experts, 3 blocks)": {},
+    "12 experts": {"model.experts": 12},
+    "5 blocks": {"model.blocks": 5},
     **dict(zip(_IN_TURN, itertools.accumulate(_IN_TURN.values(), operator.or_), strict=True)),
     "full, without the anchor": {"model.anchor": False},
     "full, without hypotheses": {"model.hypotheses": 1},
@@ -48,14 +47,14 @@ def trained(variant: str, seed: int) -> Path:
         "seed": seed,
     }
     return runs.trained(
-        f"table3/{list(VARIANTS).index(variant)}_{seed}", shared | _FULL | VARIANTS[variant]
+        f"table3/{list(VARIANTS).index(variant)}_{seed}", shared | _SHARED | VARIANTS[variant]
     )
 
 
 def measure(variant: str, seed: int) -> dict[str, float]:
     workdir = trained(variant, seed)
     size = sum(leaf.size for leaf in jax.tree.leaves(weights.load(workdir)[1]["params"]))
-    return runs.headline(runs.scored(workdir, "nba")) | {"size": size / 1e3}
+    return runs.headline(runs.scored(workdir, "nba", "validation")) | {"size": size / 1e3}
 
 
 def main(_: list[str]) -> None:
@@ -76,13 +75,14 @@ def main(_: list[str]) -> None:
         "ade": "ADE",
         "range": "its range over seeds",
         **report.BEST_OF,
+        "energy": "energy score",
         **report.MOTION,
         "size": "thousand weights",
     }
     note = (
-        "`nba` test scenes, in feet; minADE is the best of 20. Each row is the mean of "
-        f"{SEEDS.value} "
-        f"runs of {STEPS.value} steps, at the width of the `{PRESET.value}` preset."
+        "`nba` validation scenes, in feet; minADE is the best of 20. Each row is the mean of "
+        f"{SEEDS.value} runs of {STEPS.value:,} steps of {_SHARED['batch_size']} scenes, at the "
+        f"size of the `{PRESET.value}` preset."
     )
     runs.publish("table3", "# Table 3", note, report.table(rows, columns))
 

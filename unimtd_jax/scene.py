@@ -1,10 +1,28 @@
 """The one pytree that models take."""
 
 import dataclasses
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
+
+GUIDE_BENDS, GUIDE_TRAITS = 5, 8
+
+
+class Guidance(NamedTuple):
+    """What the rest of a recording says of a window's gaps. See `inference/steering.py`."""
+
+    path: Float[Array, "batch time agents 2"]  # The guides' own fill.
+    bends: Float[Array, "batch time agents bends 2"]  # Ways in which that fill may be wrong.
+    traits: Float[Array, "batch agents traits"]  # The first is 1 if the agent has a guide, else 0.
+
+    @classmethod
+    def none(cls, batch: int, frames: int, agents: int) -> "Guidance":
+        points = (batch, frames, agents)
+        shapes = (*points, 2), (*points, GUIDE_BENDS, 2), (batch, agents, GUIDE_TRAITS)
+        return cls(*map(jnp.zeros, shapes))
 
 
 @jax.tree_util.register_dataclass
@@ -17,6 +35,7 @@ class Scene:
     present: Bool[Array, "batch time agents"]
     team: Int[Array, "batch agents"]  # The codes in `tracks.py`.
     fps: Float[Array, " batch"]  # 0 where unknown.
+    guidance: Guidance | None = None
 
     @property
     def hidden(self) -> Bool[Array, "batch time agents"]:

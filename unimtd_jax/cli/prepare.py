@@ -2,9 +2,11 @@
 
 Turns downloads (files, or folders of them) into a corpus with fixed test scenes. These formats
 follow a benchmark's recipe: soccertrack (Soccer-U), basketball_u, sportvu, big_data_bowl
-(Football-U), ngs and omni_mot (Vehicle-U). Any other format that `complete` reads works too.
+(Football-U), ngs, omni_mot (Vehicle-U), and for forecasts, eth_ucy and sdd. Any other format that
+`complete` reads works too.
 
   unimtd prepare top_view/annotations --format=soccertrack --out=soccer_u.npz
+  unimtd prepare pedestrians --format=eth_ucy --fold=zara1 --out=zara1.npz
 """
 
 import sys
@@ -24,6 +26,9 @@ def define(values: flags.FlagValues) -> None:
         str,
         "Only files with this word in their path: easy, ordinary or hard, for Omni-MOT.",
     )
+    common.define(
+        values, "fold", str, "For eth_ucy, what to test on: eth, hotel, univ, zara1 or zara2."
+    )
     common.define_reading(values)
 
 
@@ -39,7 +44,9 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
     paths = [path for each in inputs for path in sources.files_in(Path(each))]
     common.check_outputs(paths, out)
     corpus = recipes.prepare(
-        recipes.in_view(paths, values.view) if values.view else paths, common.read_options(values)
+        recipes.in_view(paths, values.view) if values.view else paths,
+        common.read_options(values),
+        values.fold,
     )
     corpus.save(out)
     counts = f"{len(corpus.train_start):,} training and {len(corpus.test_start):,} test scenes"

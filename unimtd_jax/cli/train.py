@@ -29,6 +29,7 @@ _OWN_DATA = {
     "scenes.shaky": 0.0,
     "scenes.slowest": 1.0,
     "scenes.backwards": 0.0,
+    "scenes.recordings": configs.SceneConfig.recordings,
 }
 
 
@@ -71,7 +72,7 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
     sources = load_sources(names, common.read_options(values))
     # These have changed since version 1, whose runs go on with what they were then.
     retrained = values.init in ("general", "online")
-    if (retrained or values.preset == "general") and (
+    if (retrained or values.preset in ("general", "paper")) and (
         stored := Workdir(workdir).config_from_version_1()
     ):
         config = configs.override(stored, changes)
@@ -82,10 +83,14 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
     if init and init[0].config.task != config.task:
         raise InputError(f"--init is a model for `{init[0].config.task}`, and the preset is not.")
     task: Task
+    if config.task == "module":
+        raise InputError("A module of your own is trained from Python, by `ModuleTask`.")
     if config.task == "filter":
         from unimtd_jax.training.filtering import FilterTask
+        from unimtd_jax.training.printed_filter import PrintedFilterTask
 
-        task = FilterTask(config, sources, init)
+        kind = PrintedFilterTask if config.filter.kind == "printed" else FilterTask
+        task = kind(config, sources, init)
     else:
         from unimtd_jax.training.completion import CompletionTask
 

@@ -1,14 +1,12 @@
 """Random changes to whole scenes, on the device, before they are masked."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from unimtd_jax.config import Court, SceneConfig
-from unimtd_jax.scene import Scene
+from unimtd_jax.scene import Guidance, Scene
 from unimtd_jax.tracks import FIRST_TEAM, NO_TEAM, SECOND_TEAM
 
 SceneXY = Float[Array, "batch time agents 2"]
@@ -24,9 +22,13 @@ _PIXEL_PER_JITTER = 3.5
 _NO_TEAMS, _UNSWAPPED_TEAMS, _NO_RATE, _CUT_SHORT, _FEW_AGENTS = 0.3, 0.65, 0.25, 0.2, 0.08
 # The least share of its frames that a short scene keeps, and the most agents in a sparse one.
 _SHORTEST, _MOST_OF_FEW = 0.25, 5
+_GUIDED_STRETCH = 0.2
+_JITTER_SKEW = 4  # Most agents get next to no noise.
 
 
-def augment(key: PRNGKeyArray, scene: Scene, config: SceneConfig, court: Court | None) -> Scene:
+def augment(
+    key: PRNGKeyArray, scene: Scene, config: SceneConfig, court: Court | None, centred: bool
+) -> Scene:
     stretch_key, mirror_key, displace_key, shake_key, anywhere_key = jax.random.split(key, 5)
     batch, _, agents, _ = scene.xy.shape
     xy = scene.xy
@@ -36,8 +38,16 @@ def augment(key: PRNGKeyArray, scene: Scene, config: SceneConfig, court: Court |
             config.stretch * jax.random.uniform(stretch_key, (batch, 1, 1, 2), minval=-1)
         )
         xy = centre + (xy - centre) * factor
-    if court is None:
+    if court is None or centred:
         xy *= jax.random.rademacher(mirror_key, (batch, 1, 1, 2), float)
+    if centred:
+        xy = _turned(xy, jax.random.uniform(anywhere_key, (batch, 1)))
+    if config.zoom:
+        xy *= jnp.exp(config.zoom * jax.random.normal(jax.random.fold_in(key, 6), (batch, 1, 1, 1)))
+    if court and config.jitter:
+        level_key, noise_key = jax.random.split(jax.random.fold_in(key, 7))
+        level = jax.random.uniform(level_key, (batch, 1, agents, 1)) ** _JITTER_SKEW
+        xy += config.jitter * court.pace * level * jax.random.normal(noise_key, xy.shape)
     if court and court.identities and config.displace:
         # Without this, a network recognises each training formation and recalls it.
         xy += (
@@ -48,19 +58,41 @@ def augment(key: PRNGKeyArray, scene: Scene, config: SceneConfig, court: Court |
         )
     if config.shaky:
         xy = _shake(shake_key, xy, scene.observed, config.shaky)
-    scene = dataclasses.replace(scene, xy=xy)
+    points: tuple[Array, ...] = xy, scene.observed, scene.present
     if config.backwards:
-        scene = _backwards(jax.random.fold_in(key, 5), scene, config.backwards)
+        points = _backwards(jax.random.fold_in(key, 5), points, config.backwards)
+    scene = Scene(*points, scene.team, scene.fps)
     return scene if court else _from_anywhere(anywhere_key, scene)
 
 
-def _backwards(key: PRNGKeyArray, scene: Scene, share: float) -> Scene:
-    chosen = jax.random.bernoulli(key, share, scene.fps.shape)
-    flip = jax.vmap(lambda flips, frames: jnp.where(flips, frames[::-1], frames))
-    return dataclasses.replace(
-        scene,
-        **{name: flip(chosen, getattr(scene, name)) for name in ("xy", "observed", "present")},
+def augment_guided(
+    key: PRNGKeyArray, scene: Scene, visible: Array, backwards: float
+) -> tuple[Scene, Array]:
+    """Only changes that the guides would follow: any linear map, and playing it backwards."""
+    assert scene.guidance is not None
+    map_key, backwards_key, label_key = jax.random.split(key, 3)
+    heading, mirror, stretch = jax.random.uniform(map_key, (3, len(visible)), minval=-1)
+    cos, sin = jnp.cos(jnp.pi * heading), jnp.sin(jnp.pi * heading)
+    across = jnp.where(mirror < 0, -1, 1) * jnp.exp(_GUIDED_STRETCH * stretch)
+
+    def mapped(vectors: Array) -> Array:
+        x, y = vectors[..., 0].T, vectors[..., 1].T * across
+        return jnp.stack([(cos * x - sin * y).T, (sin * x + cos * y).T], -1)
+
+    path, bends, traits = scene.guidance
+    xy, path, bends, observed, present, visible = _backwards(
+        backwards_key,
+        (*map(mapped, (scene.xy, path, bends)), scene.observed, scene.present, visible),
+        backwards,
     )
+    team, fps = _relabelled(*jax.random.uniform(label_key, (2, len(visible), 1)), scene)
+    return Scene(xy, observed, present, team, fps, Guidance(path, bends, traits)), visible
+
+
+def _backwards(key: PRNGKeyArray, arrays: tuple[Array, ...], share: float) -> tuple[Array, ...]:
+    chosen = jax.random.bernoulli(key, share, arrays[0].shape[:1])
+    flip = jax.vmap(lambda flips, frames: jnp.where(flips, frames[::-1], frames))
+    return tuple(flip(chosen, array) for array in arrays)
 
 
 def _mean(values: Array, where: Array) -> Array:
@@ -96,22 +128,32 @@ def _from_anywhere(key: PRNGKeyArray, scene: Scene) -> Scene:
     """Any heading, and sometimes no teams, no frame rate, few agents or a short recording."""
     batch, frames, agents, _ = scene.xy.shape
     heading, teams, rate, short, end, few, kept = jax.random.uniform(key, (7, batch, 1))
-    turned = jax.lax.complex(scene.xy[..., 0], scene.xy[..., 1]) * jnp.exp(
-        2j * jnp.pi * heading[..., None]
-    )
-    plays = (scene.team == FIRST_TEAM) | (scene.team == SECOND_TEAM)
-    team = jnp.where(
-        plays & (teams > _UNSWAPPED_TEAMS), FIRST_TEAM + SECOND_TEAM - scene.team, scene.team
-    )
+    team, fps = _relabelled(teams, rate, scene)
     shortened = (_SHORTEST + (1 - _SHORTEST) * end) * frames
     in_time = jnp.arange(frames) < jnp.where(short < _CUT_SHORT, shortened, frames)
     count = jnp.where(few < _FEW_AGENTS, 1 + (_MOST_OF_FEW - 1) * kept, agents)
     is_kept = jnp.arange(agents)[::-1] < count
     there = in_time[:, :, None] & is_kept[:, None]
     return Scene(
-        xy=jnp.stack([turned.real, turned.imag], -1),
+        xy=_turned(scene.xy, heading),
         observed=scene.observed & there,
         present=scene.present & there,
-        team=jnp.where(teams < _NO_TEAMS, NO_TEAM, team),
-        fps=jnp.where(rate[:, 0] < _NO_RATE, 0, scene.fps),
+        team=team,
+        fps=fps,
+    )
+
+
+def _turned(xy: SceneXY, turns: Float[Array, "batch 1"]) -> SceneXY:
+    turned = jax.lax.complex(xy[..., 0], xy[..., 1]) * jnp.exp(2j * jnp.pi * turns[..., None])
+    return jnp.stack([turned.real, turned.imag], -1)
+
+
+def _relabelled(teams: Array, rate: Array, scene: Scene) -> tuple[Array, Array]:
+    """The teams and the frame rate, which uniform draws, `[batch, 1]`, may swap or take away."""
+    plays = (scene.team == FIRST_TEAM) | (scene.team == SECOND_TEAM)
+    team = jnp.where(
+        plays & (teams > _UNSWAPPED_TEAMS), FIRST_TEAM + SECOND_TEAM - scene.team, scene.team
+    )
+    return jnp.where(teams < _NO_TEAMS, NO_TEAM, team), jnp.where(
+        rate[:, 0] < _NO_RATE, 0, scene.fps
     )

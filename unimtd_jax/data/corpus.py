@@ -13,7 +13,7 @@ from unimtd_jax.data.grid import regular_grid
 from unimtd_jax.errors import InputError
 from unimtd_jax.tracks import NO_TEAM, Tracks, check_size, checked_fps, ranges
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SCENE_FRAMES = 50
 
 
@@ -25,14 +25,19 @@ class Corpus:
     clip_is_test: Bool[np.ndarray, " clips"]
     train_start: Int[np.ndarray, " train_scenes"]
     test_start: Int[np.ndarray, " test_scenes"]
-    test_observed: Bool[np.ndarray, "test_scenes 50 agents"]
+    test_observed: Bool[np.ndarray, "test_scenes time agents"]
     test_family: Int[np.ndarray, " test_scenes"]
     team: Int[np.ndarray, " agents"]
     bounds: Float[np.ndarray, " 4"]  # Least x and y, then greatest.
     fps: float
     unit: str
     identities: bool
+    past: int = 0  # In a corpus of forecasts, how many frames of a scene are seen.
     from_tracking_file: bool = False  # Cut from one just now, and not stored.
+
+    @property
+    def scene_frames(self) -> int:
+        return self.test_observed.shape[1]
 
     @property
     def clip_end(self) -> Int[np.ndarray, " clips"]:
@@ -62,16 +67,18 @@ class Corpus:
     @classmethod
     def from_archive(cls, arrays: Mapping[str, np.ndarray], path: Path) -> "Corpus":
         files.check_format_version(path, int(arrays.get("format_version", 1)), FORMAT_VERSION)
-        if lacking := [name for name in _STORED if name not in arrays and name != "present"]:
+        if lacking := [name for name in _STORED if name not in arrays and name not in _OPTIONAL]:
             raise InputError(f"{path} is not a corpus: it lacks {', '.join(lacking)}.")
         xy = arrays["xy"]
         if xy.ndim != 3 or xy.shape[2] not in (2, 3) or xy.dtype.kind != "f":
             raise InputError(f"In {path}, xy must be floats of shape [frames, agents, 2 or 3].")
         present = arrays.get("present", np.ones(xy.shape[:2], bool))
-        _check_layout({**arrays, "present": present}, path)
+        past = arrays.get("past", np.array(0))
+        _check_layout({**arrays, "present": present, "past": past}, path)
         scalars = {
             "fps": checked_fps(arrays["fps"]),
             "unit": str(arrays["unit"]),
+            "past": int(past),
             "identities": bool(arrays["identities"]),
         }
         known = np.isfinite(xy[..., :2]).all(-1) & present
@@ -142,23 +149,26 @@ class Corpus:
 
 
 _STORED = [field.name for field in dataclasses.fields(Corpus) if field.name != "from_tracking_file"]
+_OPTIONAL = ("present", "past")
 
 
 def _check_layout(arrays: Mapping[str, np.ndarray], path: Path) -> None:
     frames, agents, _ = arrays["xy"].shape
     clips, tests = arrays["clip_start"].size, arrays["test_start"].size
+    scene_frames = (*arrays["test_observed"].shape, SCENE_FRAMES, SCENE_FRAMES)[1]
     # Each array's shape, its kinds of dtype, and its greatest value.
     layout: dict[str, tuple[tuple[int, ...], str, int | None]] = {
         "present": ((frames, agents), "b", None),
         "clip_start": ((clips,), "iu", frames - 1),
         "clip_is_test": ((clips,), "b", None),
         "train_start": ((arrays["train_start"].size,), "iu", frames - 1),
-        "test_start": ((tests,), "iu", frames - SCENE_FRAMES),
-        "test_observed": ((tests, SCENE_FRAMES, agents), "b", None),
+        "test_start": ((tests,), "iu", frames - scene_frames),
+        "test_observed": ((tests, scene_frames, agents), "b", None),
         "test_family": ((tests,), "iu", 4),
         "team": ((agents,), "iu", NO_TEAM),
         "bounds": ((4,), "iuf", None),
         "identities": ((), "b", None),
+        "past": ((), "iu", scene_frames - 1),
     }
     for name, (shape, kinds, limit) in layout.items():
         array = arrays[name]

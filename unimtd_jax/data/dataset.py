@@ -141,6 +141,8 @@ def cut_scene(
     probed = points(early[:: max(frames // _PROBES, 1)], slot)
     probes = dataset.track[probed]
     stay = jnp.where(slot < clip_slots, probes.max(0), 0)
+    if config.past:  # Only agents that last through a forecast are scored.
+        stay *= (probes == stay).all(0)
     if slots > config.agents:
         priority = draws
         if config.nearby:
@@ -150,9 +152,9 @@ def cut_scene(
             nearness = jnp.nan_to_num(1 - away / jnp.nanmax(away))
             keeps_neighbours = jax.random.bernoulli(jax.random.fold_in(key, 1), config.nearby)
             priority = jnp.where(keeps_neighbours, nearness, draws)
-        priority = priority.at[0].add(_FIRST_AGENT_BONUS * favour_first) + _PRESENT_BONUS * (
-            stay > 0
-        )
+        priority = priority.at[0].add(
+            _FIRST_AGENT_BONUS * (favour_first and not config.past)
+        ) + _PRESENT_BONUS * (stay > 0)
         slot = jnp.sort(jnp.argsort(-priority)[: config.agents])
     before, after, stay = points(early, slot), points(late, slot), stay[slot]
     present = (dataset.track[before] == stay) & (dataset.track[after] == stay) & (stay > 0)

@@ -48,12 +48,26 @@ def with_horizons(
     return truth, jnp.where(chosen, _time(frames) < now, visible)
 
 
+def as_forecasts(truth: Scene, past: int) -> tuple[Scene, Mask, Int[Array, " batch"]]:
+    """The agents that last through each scene; what is visible of them; and the family."""
+    whole = truth.observed & truth.observed.all(1, keepdims=True)
+    visible = jnp.broadcast_to(_time(whole.shape[1]) < past, whole.shape)
+    family = jnp.full(len(whole), FAMILIES.index("forecast"))
+    return dataclasses.replace(truth, observed=whole, present=whole), visible, family
+
+
 def benchmark_masks(
-    scenes: int, agents: int, frames: int = 50, seed: int = 0
+    scenes: int, agents: int, frames: int = 50, seed: int = 0, past: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A fixed draw by the benchmark's rules, on the host: what is visible, and each family."""
-    odds = tuple(float(name in BENCHMARK_FAMILIES) for name in FAMILIES)
+    """A fixed draw by the benchmark's rules, on the host: what is visible, and each family.
+
+    With `past`, every scene is a forecast from that many frames.
+    """
     shape = (scenes, frames, agents)
+    if past:
+        visible = np.broadcast_to(np.arange(frames)[:, None] < past, shape)
+        return visible, np.full(scenes, FAMILIES.index("forecast"))
+    odds = tuple(float(name in BENCHMARK_FAMILIES) for name in FAMILIES)
     draw = jax.jit(lambda key: draw_masks(key, jnp.zeros((*shape, 2)), jnp.ones(shape, bool), odds))
     return jax.device_get(draw(jax.random.key(seed)))
 

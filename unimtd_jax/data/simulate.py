@@ -10,6 +10,8 @@ from unimtd_jax.tracks import NO_TEAM
 
 _HALF_PITCH = np.array([20.0, 10.0])
 _SPOTS = np.array([[-13.0, 0], [-6, -5], [-6, 5], [3, -3.5], [3, 3.5]])
+_FORMATIONS = ((4, 4, 2), (4, 3, 3), (3, 5, 2), (5, 3, 2))
+_WARM_UP = 200  # Frames in which a match settles, and which are not kept.
 
 
 def sport(clips: int = 200, frames: int = 200, seed: int = 0) -> Corpus:
@@ -34,6 +36,65 @@ def sport(clips: int = 200, frames: int = 200, seed: int = 0) -> Corpus:
     team = np.repeat([0, 1, 2], [1, 5, 5])
     corpus = Corpus.from_clips(list(xy), list(np.ones(xy.shape[:3], bool)), team, 1 / step)
     return dataclasses.replace(corpus, unit="m", bounds=np.append([0, 0], 2 * _HALF_PITCH))
+
+
+def matches(clips: int = 16, frames: int = 2400, seed: int = 0) -> Corpus:
+    """Eleven a side at 10 fps, in metres from the centre spot.
+
+    Each team keeps a formation that shifts with the ball, and spreads out in possession. Its keeper
+    stays near the goal, and its nearest player presses.
+    """
+    rng, step, everyone = np.random.default_rng(seed), 0.1, np.arange(clips)
+    roles = np.stack([_formation(rng) for _ in range(2 * clips)]).reshape(clips, 22)
+    attacks, side = np.repeat([1, -1], 11), np.arange(22) // 11
+    keeper = np.arange(22) % 11 == 0
+    follows = rng.uniform(0.5, 0.8, (clips, 1)) + rng.normal(0, 0.05, roles.shape)
+    freedom = rng.uniform(0.7, 1.4, (clips, 1)) * np.where(keeper, 0.3, 1)
+    players, velocity = roles * attacks, np.zeros_like(roles)
+    whims, forgetting = (
+        np.zeros((3, *roles.shape), complex),
+        step / np.array([2, 8, 50])[:, None, None],
+    )
+    holder, paused = rng.integers(1, 11, clips), np.zeros(clips, bool)
+    ball = play = players[everyone, holder]
+    recorded = []
+    for _ in range(frames + _WARM_UP):
+        paused ^= rng.random(clips) < np.where(paused, 0.008, 0.002)
+        has_ball, apart = side == side[holder, None], np.abs(players - ball[:, None])
+        ahead = (players - ball[:, None]).real * attacks
+        appeal = np.where(has_ball, ahead / 14, -2.2) - apart / 11 + rng.gumbel(size=apart.shape)
+        holder = np.where(~paused & (rng.random(clips) < 0.05), appeal.argmax(1), holder)
+        ball = ball + _capped(0.5 * (players[everyone, holder] - ball), 16 * step)
+        play = play + 0.08 * (ball - play)
+        noise = rng.normal(size=(*whims.shape, 2)) @ np.array([1, 1j])
+        whims += np.sqrt(2 * forgetting) * noise - forgetting * whims
+        shape = roles.real + np.where(has_ball, 6, -4) + 1j * roles.imag * (0.8 + 0.35 * has_ball)
+        target = shape * attacks + follows * play.real[:, None] + 0.35j * play.imag[:, None]
+        target = np.where(keeper, 0.16 * play[:, None] - 42 * attacks, target)
+        presses = np.arange(22) == np.where(has_ball | keeper, np.inf, apart).argmin(1)[:, None]
+        target = np.where(presses & ~paused[:, None], ball[:, None], target)
+        target += freedom * np.tensordot((2.5, 3.5, 2.5), whims, 1)
+        target = target.real.clip(-51, 51) + 1j * target.imag.clip(-33, 33)
+        top_speed = np.where(paused, 1.5, 6.5)[:, None]
+        velocity += 0.1 * (_capped(0.3 * (target - players), top_speed) - velocity)
+        players = players + step * velocity
+        recorded.append(np.c_[ball, players])
+    corpus = _without_teams(np.stack(recorded[_WARM_UP:], -1), 1 / step)
+    return dataclasses.replace(corpus, team=np.repeat([0, 1, 2], [1, 11, 11]), unit="m")
+
+
+def _formation(rng: np.random.Generator) -> Complex[np.ndarray, " players"]:
+    """The keeper, and then defenders, midfielders and forwards, who attack along x."""
+    lines = _FORMATIONS[rng.integers(len(_FORMATIONS))]
+    places = [
+        depth + 1j * rng.uniform(10, 14) * (np.arange(count) - (count - 1) / 2)
+        for depth, count in zip((-16, -3, 9), lines, strict=True)
+    ]
+    return np.concatenate([[-42], *places]) + rng.normal(0, 2, (11, 2)) @ np.array([1, 1j])
+
+
+def _capped(vectors: Complex[np.ndarray, "..."], most: np.ndarray | float) -> np.ndarray:
+    return vectors * most / np.maximum(np.abs(vectors), most)
 
 
 def traffic(clips: int = 400, frames: int = 300, seed: int = 0) -> Corpus:
@@ -162,6 +223,7 @@ def _limit(vectors: np.ndarray, most: float) -> np.ndarray:
 
 SIMULATORS = {
     "simulated_sport": sport,
+    "simulated_matches": matches,
     "simulated_traffic": traffic,
     "simulated_roads": roads,
     "simulated_bodies": bodies,

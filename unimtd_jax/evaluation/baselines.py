@@ -25,11 +25,20 @@ def _interpolated(fill: Callable[[Tracks], np.ndarray], xy: SceneArray) -> Scene
     return tracks.to_grid(fill(tracks))
 
 
+def _constant_velocity(xy: SceneArray) -> SceneArray:
+    """Linear within a track, and then on with its last step."""
+    line, time = _interpolated(interpolation.linear, xy), np.arange(xy.shape[1])[:, None, None]
+    last = (time * ~np.isnan(xy)).max(1, keepdims=True)
+    here, before = (np.take_along_axis(line, each, 1) for each in (last, np.maximum(last - 1, 0)))
+    return line + (here - before) * np.maximum(time - last, 0)
+
+
 BASELINES: dict[str, Callable[[SceneArray], SceneArray]] = {
     "mean": lambda xy: np.nanmean(xy, axis=1, keepdims=True),
     "median": lambda xy: np.nanmedian(xy, axis=1, keepdims=True),
     "linear fit": _linear_fit,
     "linear": lambda xy: _interpolated(interpolation.linear, xy),
+    "constant velocity": _constant_velocity,
     "spline": lambda xy: _interpolated(interpolation.spline, xy),
 }
 

@@ -9,8 +9,9 @@ from unimtd_jax.evaluation.recording import RecordingScores
 
 Scores = Mapping[str, Mapping[str, float]]
 
-ERRORS = {"ade": "ADE", **{f"ade_{family}": family for family in BENCHMARK_FAMILIES}}
+ERRORS = {"ade": "ADE", **{f"ade_{family}": family for family in BENCHMARK_FAMILIES}, "fde": "FDE"}
 BEST_OF = {f"min_ade_{reading}": f"minADE per {reading}" for reading in ("batch", "scene", "agent")}
+SAMPLES = BEST_OF | {"min_fde_agent": "minFDE per agent", "energy": "energy score"}
 MOTION = {
     "oob": "OOB",
     "step": "Step",
@@ -41,7 +42,7 @@ def table(scores: Scores, headings: Mapping[str, str], digits: int = 2) -> str:
 
 def benchmark_report(scores: Scores) -> str:
     return "\n\n".join(
-        filter(None, (table(scores, each) for each in (ERRORS, BEST_OF, MOTION, COVERAGE)))
+        filter(None, (table(scores, each) for each in (ERRORS, SAMPLES, MOTION, COVERAGE)))
     )
 
 

@@ -1,7 +1,4 @@
-"""Trial gaps weigh the opinions on a file, and scale its radius and its samples.
-
-Only these few numbers are pooled over a file's scenes.
-"""
+"""Trial gaps weigh the opinions on a file, and scale its radius and its samples."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -12,30 +9,30 @@ from jaxtyping import Float
 from unimtd_jax.guides.gaps import Gaps
 from unimtd_jax.inference import regression
 from unimtd_jax.inference.evidence import OPINIONS, Evidence
+from unimtd_jax.inference.readout import Answer
 from unimtd_jax.tracks import Positions, Tracks
 
 COVERAGE = 0.9
 # Weights are kept for short gaps, long gaps and open ends. These hold before any trial.
-_INNER_PRIOR = {
-    "network": 0.6,
-    "pchip": 0.15,
-    "cautious companions": 0.2,
-    "cautious precedents": 0.3,
-}
-_PRIOR = (_INNER_PRIOR, _INNER_PRIOR, {"network": 0.65, "velocity": 0.35})
+_INNER_PRIOR = {"pchip": 0.15, "cautious companions": 0.2, "cautious precedents": 0.3}
+_PRIOR = (_INNER_PRIOR, _INNER_PRIOR, {"velocity": 0.7})
+# That of the correction from a network that has not seen the guides.
+_UNGUIDED_PRIOR = (0.5, 0.5, 0.6)
 _PRIOR_SPREAD = (1, 1, 0.9)  # Of the samples, over the network's own.
 # The weights' prior covariance: short gaps and long ones differ less than files do.
 _WEIGHT_COVARIANCE = np.array([[0.5, 0.36, 0], [0.36, 0.5, 0], [0, 0, 0.15]])
+# The guides have been weighed once by the time that the network is, so this much of it is left.
+_SECOND_WEIGHING = 0.1
 # That of the log radius's terms: one for each kind of gap, and then those of `_radius_terms`.
 _RADIUS_COVARIANCE = np.diag([0.09, 0.09, 0.3, 0.09, 0.09, 0.09])
 _RADIUS_COVARIANCE[:2, :2] += 0.5
 # Off camera, people move less than trials in view suggest. These weights, in the order of
-# `OPINIONS`, were fitted to the real gaps behind four cameras over the validation match.
+# `GUIDES`, were fitted to the real gaps behind cameras over Soccer-U's training clips.
 _OFF_CAMERA_WEIGHTS = np.array(
     [
-        [0.0, 0.05, 0.0, 0.0, 0.12, 0.25, 0.18, 0.12, 0.13, 0.32],
-        [0.17, 0.3, 0.0, 0.0, 0.03, 0.34, 0.18, 0.05, 0.12, 0.26],
-        [0.19, 0.19, 0.0, 0.04, 0.04, 0.23, 0.15, 0.1, 0.1, 0.51],
+        [0.0, 0.07, 0.0, 0.0, 0.27, 0.41, 0.1, 0.06, 0.19],
+        [0.12, 0.18, 0.0, 0.0, 0.28, 0.41, 0.12, 0.08, 0.16],
+        [0.14, 0.14, 0.0, 0.0, 0.15, 0.44, 0.0, 0.0, 0.0],
     ]
 )
 _OFF_CAMERA_TRUST = 0.8  # How far those replace the trials' weights.
@@ -87,32 +84,48 @@ class Blend(NamedTuple):
     def heard(self) -> list[str]:
         return [name for name, each in zip(OPINIONS, self.weights.T, strict=True) if each.any()]
 
-    def off_camera(self, share: float, heard: Collection[str]) -> "Blend":
+    def with_network(self, trusted: bool) -> "Blend":
+        """These guides, and all or a part of the network's correction to them."""
+        weight = np.ones(len(_PRIOR)) if trusted else _UNGUIDED_PRIOR
+        return self._replace(weights=np.c_[self.weights[:, :-1], weight])
+
+    def off_camera(self, share: float, prior: "Blend") -> "Blend":
         """This blend, for a file whose gaps are that `share` of the way to a camera's."""
-        usual = _OFF_CAMERA_WEIGHTS * np.isin(OPINIONS, list(heard))
+        usual = np.c_[_OFF_CAMERA_WEIGHTS, prior.weights[:, -1]]
         change = share * _OFF_CAMERA_TRUST * (usual - self.weights)
         return self._replace(weights=self.weights + change, for_samples=-_LIVELINESS * change)
 
-    def apply(self, tracks: Tracks, evidence: Evidence) -> Fill:
-        kind = self._kind(tracks, evidence.gaps)
-        bend = _bend(kind, self.weights, evidence)
-        base, terms = _radius_terms(tracks, evidence, kind, bend)
+    def bend(
+        self, tracks: Tracks, evidence: Evidence, weights: np.ndarray | None = None
+    ) -> Float[np.ndarray, "gap_rows coordinates"]:
+        """From the smooth fill. `weights` stand in for the blend's own."""
+        gaps = evidence.gaps
+        of_gap = self.kind(tracks, gaps) @ (self.weights if weights is None else weights)
+        of_row = np.repeat(of_gap.astype(np.float32), gaps.length, 0)
+        return np.einsum("ro,roc->rc", of_row, evidence.bends)
+
+    def apply(self, tracks: Tracks, evidence: Evidence, answer: Answer) -> Fill:
+        gaps, bend = evidence.gaps, self.bend(tracks, evidence)
+        kind = np.repeat(self.kind(tracks, gaps), gaps.length, 0)
+        base, terms = _radius_terms(tracks, evidence, answer, kind)
         scale = np.exp(terms @ self.radius_weights)
-        departures = np.nan_to_num(evidence.answer.departures)
+        departures = np.nan_to_num(answer.departures)
         departures *= (scale * np.exp(kind @ self.log_spread)).astype(np.float32)[:, None, None]
         if self.for_samples is not None and self.for_samples.any() and departures.size:
-            departures += _bend(kind, self.for_samples, evidence)[:, None]
-        gaps = evidence.gaps
+            departures += self.bend(tracks, evidence, self.for_samples)[:, None]
         limit = max(_ALWAYS_TRUSTED_STEPS, _TRUSTED_TRIALS * self.longest_trial)
         beyond = (gaps.duration / tracks.step[gaps.track] / limit) ** 4 * (gaps.edges == 2)
         to_line = np.repeat(beyond / (1 + beyond), gaps.length)[:, None]
         bend += to_line * (evidence.bends[:, OPINIONS.index("linear")] - bend)
-        return Fill(evidence.smooth + bend, base * scale, departures)
+        position = evidence.filled[gaps.rows] + bend
+        never_seen = np.repeat(gaps.edges == 0, gaps.length)
+        position[never_seen] = answer.position[never_seen]
+        return Fill(position, base * scale, departures)
 
-    def fit(
+    def weighed(
         self, tracks: Tracks, evidence: Evidence, truth: Positions, heard: Collection[str]
     ) -> "Blend":
-        """This blend as the prior, updated by the trial gaps in `evidence`."""
+        """This blend as the prior, with the weights of `heard` updated by the trials."""
         gaps = evidence.gaps
         low, high = np.quantile(
             _log_length(tracks, gaps), _SHORT_AND_LONG, weights=gaps.length, method="inverted_cdf"
@@ -121,60 +134,60 @@ class Blend(NamedTuple):
             log_lengths=np.array([low - 0.2, high + 0.2]),
             longest_trial=np.exp(_log_length(tracks, gaps).max()),
         )
-        kind, target = blend._kind(tracks, gaps), truth[gaps.rows] - evidence.smooth
-        rows = np.flatnonzero(~np.isnan(target[:, 0]) & kind.any(1))
-        rows = rows[:: len(rows) // (_FITTED_ROWS_PER_TRIAL * len(gaps.track)) + 1]
-        trial = np.repeat(np.arange(len(gaps.track)), gaps.length)[rows]
-
+        rows, trial, target = _fitted_rows(evidence, truth)
+        kind = blend.kind(tracks, gaps)[trial]
         hears, weights = np.isin(OPINIONS, list(heard)), self.weights.copy()
+        covariance = _WEIGHT_COVARIANCE * (_SECOND_WEIGHING if "network" in heard else 1)
         for kinds in (slice(2), slice(2, 3)):  # Open ends would drown the gaps inside tracks.
-            some = kind[rows, kinds].any(1)
-            design = (
-                kind[rows[some], kinds, None, None] * evidence.bends[rows[some]][:, None, hears]
-            )
+            some = kind[:, kinds].any(1)
+            design = kind[some, kinds, None, None] * evidence.bends[rows[some]][:, None, hears]
             weights[kinds, hears] = regression.least_distance(
                 design.reshape(len(design), weights[kinds, hears].size, tracks.coordinates),
-                target[rows[some]],
+                target[some],
                 trial[some],
                 weights[kinds, hears].ravel(),
-                np.kron(_WEIGHT_COVARIANCE[kinds, kinds], np.eye(hears.sum())),
+                np.kron(covariance[kinds, kinds], np.eye(hears.sum())),
             ).reshape(-1, hears.sum())
-        blend = blend._replace(weights=weights * (weights.max(0) >= _NEGLIGIBLE))
+        return blend._replace(weights=weights * (weights.max(0) >= _NEGLIGIBLE))
 
-        bend = _bend(kind, blend.weights, evidence)
-        base, terms = (each[rows] for each in _radius_terms(tracks, evidence, kind, bend))
-        error, some = np.linalg.norm(target - bend, axis=1)[rows], base > 0
+    def calibrated(
+        self, tracks: Tracks, evidence: Evidence, answer: Answer, truth: Positions
+    ) -> "Blend":
+        """With the radius and the samples scaled to this blend's error in the trials."""
+        rows, trial, target = _fitted_rows(evidence, truth)
+        kind = np.repeat(self.kind(tracks, evidence.gaps), evidence.gaps.length, 0)
+        base, terms = (each[rows] for each in _radius_terms(tracks, evidence, answer, kind))
+        error, some = np.linalg.norm(target - self.bend(tracks, evidence)[rows], axis=1), base > 0
         excess = np.log(np.maximum(error[some] / base[some], 1e-3))
-        blend = blend._replace(
-            radius_weights=regression.quantile(
-                terms[some], excess, trial[some], COVERAGE, _RADIUS_COVARIANCE
-            )
+        weights = regression.quantile(
+            terms[some], excess, trial[some], COVERAGE, _RADIUS_COVARIANCE
         )
-        if not evidence.answer.departures.size:
-            return blend
+        if not answer.departures.size:
+            return self._replace(radius_weights=weights)
         # Calibrated samples lie as far from the estimate as the truth does.
-        size = np.linalg.norm(blend.apply(tracks, evidence).departures[rows], axis=-1).mean(1)
-        counts = np.array(
-            [regression.effective_count(trial, share * size) for share in kind[rows].T]
-        )
-        errors, sizes = error @ kind[rows], size.astype(float) @ kind[rows]
+        size = np.linalg.norm(np.nan_to_num(answer.departures[rows]), axis=-1).mean(1)
+        size, kind = size * np.exp(terms @ weights), kind[rows]
+        counts = np.array([regression.effective_count(trial, share * size) for share in kind.T])
+        errors, sizes = error @ kind, size @ kind
         measured = np.clip(_COARSE_SPREAD * errors / np.where(sizes > 0, sizes, np.inf), 0.2, 5)
-        return blend._replace(
-            log_spread=np.log(measured) * counts / (counts + _SPREAD_PRIOR_TRIALS)
-        )
+        log_spread = np.log(measured) * counts / (counts + _SPREAD_PRIOR_TRIALS)
+        return self._replace(radius_weights=weights, log_spread=log_spread)
 
-    def _kind(self, tracks: Tracks, gaps: Gaps) -> Float[np.ndarray, "gap_rows kinds"]:
-        """How far each row's gap is short, long or open. A track never seen is none of these."""
-        long, inner = (
-            np.interp(_log_length(tracks, gaps), self.log_lengths, [0, 1]),
-            gaps.edges == 2,
-        )
-        kind = np.stack([inner * (1 - long), inner * long, gaps.edges == 1], 1, dtype=np.float32)
-        return np.repeat(kind, gaps.length, 0)
+    def kind(self, tracks: Tracks, gaps: Gaps) -> Float[np.ndarray, "gaps kinds"]:
+        """How far each gap is short, long or open. A track never seen is none of these."""
+        long = np.interp(_log_length(tracks, gaps), self.log_lengths, [0, 1])
+        inner = gaps.edges == 2
+        return np.stack([inner * (1 - long), inner * long, gaps.edges == 1], 1, dtype=np.float32)
 
 
-def _bend(kind: np.ndarray, weights: np.ndarray, evidence: Evidence) -> Positions:
-    return np.einsum("ro,roc->rc", kind @ weights.astype(np.float32), evidence.bends)
+def _fitted_rows(evidence: Evidence, truth: Positions) -> tuple[np.ndarray, np.ndarray, Positions]:
+    """Some rows among the gaps', each one's trial, and its truth from the smooth fill."""
+    gaps = evidence.gaps
+    trial = np.repeat(np.arange(len(gaps.track)), gaps.length)
+    target = truth[gaps.rows] - evidence.filled[gaps.rows]
+    rows = np.flatnonzero(~np.isnan(target[:, 0]))
+    rows = rows[:: len(rows) // (_FITTED_ROWS_PER_TRIAL * len(gaps.track)) + 1]
+    return rows, trial[rows], target[rows]
 
 
 def _log_length(tracks: Tracks, gaps: Gaps) -> Float[np.ndarray, " gaps"]:
@@ -182,7 +195,7 @@ def _log_length(tracks: Tracks, gaps: Gaps) -> Float[np.ndarray, " gaps"]:
 
 
 def _radius_terms(
-    tracks: Tracks, evidence: Evidence, kind: np.ndarray, bend: Positions
+    tracks: Tracks, evidence: Evidence, answer: Answer, kind: np.ndarray
 ) -> tuple[Float[np.ndarray, " gap_rows"], Float[np.ndarray, "gap_rows terms"]]:
     """The network's radius, and what may show it to be too large or too small.
 
@@ -209,12 +222,8 @@ def _radius_terms(
     time = tracks.time[gaps.rows]
     progress = (time - begin) / (end - begin + _TINY)
     depth = np.where(inner, progress * (1 - progress) * (end - begin) / step, 1)
-    base = np.hypot(
-        np.nan_to_num(evidence.answer.radius), _LEAST_RADIUS * mean_step * np.sqrt(depth)
-    )
-    dissent = np.linalg.norm(evidence.bends[:, -1] - bend, axis=1) / np.where(
-        base > 0, base, np.inf
-    )
+    base = np.hypot(np.nan_to_num(answer.radius), _LEAST_RADIUS * mean_step * np.sqrt(depth))
+    dissent = np.linalg.norm(evidence.bends[:, -1], axis=1) / np.where(base > 0, base, np.inf)
     terms = np.c_[
         kind,
         np.log(unexplained) / 2,

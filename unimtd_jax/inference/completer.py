@@ -53,11 +53,16 @@ class Completer:
     """`module` and `variables` are the plain Flax model, for `jit`, `vmap` and `grad`."""
 
     def __init__(
-        self, card: Card, variables: Variables, mesh: MeshConfig | None = None, refine: bool = True
+        self,
+        card: Card,
+        variables: Variables,
+        mesh: MeshConfig | None = None,
+        refine: bool = True,
+        diffuse: bool = True,
     ) -> None:
         self.card, self.variables = card, variables
         self.module = UniMTD(card.config.model, card.court)
-        self.sampler = Sampler(self.module, variables, mesh, refine)
+        self.sampler = Sampler(self.module, variables, mesh, refine, diffuse)
 
     def complete(
         self,
@@ -161,9 +166,11 @@ class Completer:
                 f"{MAX_SAMPLED_POINTS:,}."
             )
         court, frames, identity = self.card.court, self.module.config.window, None
+        most, centred = _MOST_SLOTS, self.module.config.centred
         if court:
-            tracks, identity = fit_to_court(tracks, court)
-        most = max(len(court.team), _LEAST_COURT_SLOTS) if court else _MOST_SLOTS
+            tracks, identity = fit_to_court(tracks, court, centred)
+            trained_on = min(len(court.team), self.card.config.scenes.agents)
+            most = trained_on if centred else max(len(court.team), _LEAST_COURT_SLOTS)
         slots = self.module.slots or windows.slots_for(tracks, most)
         # Weights cannot describe many gaps at once, so longer scenes get equally likely samples.
         weighted = bool(windows.fits_one_window(tracks, frames).all())

@@ -10,7 +10,7 @@ _RATE_SLACK = np.log(4 / 3)
 _ADVICE = "Use --checkpoint=general, which takes any data."
 
 
-def fit_to_court(tracks: Tracks, court: Court) -> tuple[Tracks, np.ndarray | None]:
+def fit_to_court(tracks: Tracks, court: Court, centred: bool) -> tuple[Tracks, np.ndarray | None]:
     """The tracks with their teams; and each one's slot, if slots are identities."""
     rates = tracks.fps[tracks.length > 1]
     if (
@@ -26,11 +26,10 @@ def fit_to_court(tracks: Tracks, court: Court) -> tuple[Tracks, np.ndarray | Non
     away = np.hypot(*(tracks.position[tracks.observed][::7, :2] - court.origin).T)
     # The fastest tenth, since everyone may be standing still, as before a snap.
     brisk = np.nanquantile(steps, 0.9) / court.pace if (steps > 0).sum() > 100 else 1
-    if np.median(away) > 3 * court.spread or not 1 / 10 < brisk < 10:
-        x, y = court.origin
+    if (not centred and np.median(away) > 3 * court.spread) or not 1 / 10 < brisk < 10:
+        place = "" if centred else " around ({:g}, {:g})".format(*court.origin)
         raise InputError(
-            f"This model expects positions in {court.unit or 'its own unit'} "
-            f"around ({x:g}, {y:g}), "
+            f"This model expects positions in {court.unit or 'its own unit'}{place}, "
             f"with steps of about {court.pace:.2g}, and the data are unlike that. {_ADVICE}"
         )
     no_teams = (tracks.team == NO_TEAM).all()

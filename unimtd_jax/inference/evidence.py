@@ -10,9 +10,7 @@ from jaxtyping import Float
 from unimtd_jax import interpolation
 from unimtd_jax.guides import companions, precedents, smooth, velocity
 from unimtd_jax.guides.gaps import Gaps
-from unimtd_jax.inference.network import Network
-from unimtd_jax.inference.readout import Answer
-from unimtd_jax.tracks import Positions, RowFlags, Tracks
+from unimtd_jax.tracks import Positions, Tracks
 
 GUIDES = ("linear", "pchip", "velocity", *companions.KINDS, *precedents.KINDS)
 OPINIONS = (*GUIDES, "network")
@@ -20,24 +18,22 @@ OPINIONS = (*GUIDES, "network")
 
 class Evidence(NamedTuple):
     gaps: Gaps
-    smooth: Positions  # At the gaps' rows; the network's answer for a track that is never seen.
-    bends: Float[np.ndarray, "gap_rows opinions coordinates"]  # Each one's, from the smooth fill.
+    smoothers: list[smooth.Smoother]
+    filled: Positions  # The smooth fill, at every row. NaN in a track that is never seen.
+    # Each guide's, from the smooth fill; and last, once it is asked, the network's correction.
+    bends: Float[np.ndarray, "gap_rows opinions coordinates"]
     unexplained: Float[np.ndarray, " gaps"]  # By the companions.
-    answer: Answer
 
 
-def gather(
-    network: Network, tracks: Tracks, asked: RowFlags, kernel: smooth.Kernel, heard: Collection[str]
-) -> Evidence:
-    """On the rows `asked`. Guides that are not among `heard` are spared, and bend nothing."""
-    every_gap = gaps = Gaps.of(tracks, tracks.wanted)
-    every_smoother = smoothers = smooth.smoothers(tracks, every_gap, kernel)
+def gather(tracks: Tracks, gaps: Gaps, kernel: smooth.Kernel, heard: Collection[str]) -> Evidence:
+    """From the guides. Those that are not among `heard` are spared, and bend nothing."""
+    every_gap, rows = gaps, gaps.rows
+    every_smoother = smoothers = smooth.smoothers(tracks, gaps, kernel)
+    if tracks.wanted[rows].sum() < tracks.wanted.sum():  # These are trials, beside the real gaps.
+        every_gap = Gaps.of(tracks, tracks.wanted)
+        every_smoother = smooth.smoothers(tracks, every_gap, kernel)
     line = interpolation.linear(tracks)
-    filled = smooth.smooth(tracks, smoothers, line)
-    if asked is not tracks.wanted:
-        gaps = Gaps.of(tracks, asked)
-        smoothers = smooth.smoothers(tracks, gaps, kernel)
-    rows = gaps.rows
+    filled = smooth.smooth(tracks, every_smoother, line)
     base, unexplained = filled[rows], np.ones(len(gaps.track))
     bends = np.zeros((len(rows), len(OPINIONS), tracks.coordinates), np.float32)
 
@@ -62,13 +58,9 @@ def gather(
         if any(kind in heard for kind in precedents.KINDS):
             bends[:, of(*precedents.KINDS)] = precedents.precedents(tracks, gaps, smoothers, filled)
 
-    # The guides are mostly NumPy, which lets the network's thread run beside them.
-    with ThreadPoolExecutor(2) as pool:
-        asking = [pool.submit(each) for each in (ask_companions, ask_the_other_guides)]
-        answer = network.answer(tracks, gaps, filled, smoothers)
-        for each in asking:
-            each.result()
-    bends[:, of("network")] = (answer.position - base)[:, None]
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(ask_companions)
+        ask_the_other_guides()
+        asking.result()
     bends[tracks.flat[tracks.track[rows]], :, 2:] = 0
-    base = np.where(np.isnan(base), answer.position, base)
-    return Evidence(gaps, base, np.nan_to_num(bends, copy=False), unexplained, answer)
+    return Evidence(gaps, smoothers, filled, np.nan_to_num(bends, copy=False), unexplained)

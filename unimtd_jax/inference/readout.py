@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 from unimtd_jax.guides.gaps import EDGES, Gaps
 from unimtd_jax.guides.smooth import Smoother
 from unimtd_jax.inference.windows import Windows
-from unimtd_jax.tracks import Tracks, ranges
+from unimtd_jax.tracks import Positions, Tracks, ranges
 
 # A gap's edge may lie between frames. Samples are drawn back to it over so many frames, and within
 # one frame of it, the radius shrinks by this power of the distance.
@@ -29,7 +29,7 @@ class Readout(NamedTuple):
     """What the model gave for each ask of some windows, frame by frame."""
 
     windows: Windows
-    position: Float[np.ndarray, "asks time coordinates"]
+    correction: Float[np.ndarray, "asks time coordinates"]  # To the path that it was cut from.
     radius: Float[np.ndarray, "asks time"]
     departures: Float[np.ndarray, "asks time samples coordinates"]
     weight: Float[np.ndarray, "asks samples"]
@@ -47,16 +47,19 @@ class Readout(NamedTuple):
             np.zeros(shape, bool),
         )
 
-    def answer(self, tracks: Tracks, gaps: Gaps, smoothers: list[Smoother]) -> Answer:
-        """`smoothers` join the answers to their gaps' edges."""
+    def answer(
+        self, tracks: Tracks, gaps: Gaps, filled: Positions, smoothers: list[Smoother]
+    ) -> Answer:
+        """`filled` keeps its detail between frames. `smoothers` join the answers to the edges."""
         answer, frames = self._at_rows(tracks, gaps), self.present.shape[1]
+        answer.position[:] += np.nan_to_num(filled[gaps.rows], copy=False)
         ask_of_gap = np.zeros(len(gaps.track), int)
         ask_of_gap[self.windows.gap] = np.arange(len(self.windows.gap))
         for smoother in smoothers:
-            # A coarse window misses the motion between its frames, which shows at the gap's edges.
+            # An edge that lies between two frames would be moved too.
             batch, ask = smoother.batch, ask_of_gap[smoother.batch.number, None]
             frame = self._frame(ask, tracks.time[batch.support])
-            missed = smoother.observed - self._cubic(self.position, ask, frame)
+            missed = -self._cubic(self.correction, ask, frame)
             missed[np.abs(frame - (frames - 1) / 2) > frames / 2] = 0
             answer.position[batch.gap_rows] += smoother.fill(np.nan_to_num(missed))
 
@@ -87,7 +90,7 @@ class Readout(NamedTuple):
         low, high = tracks.row_at(track[:, None], extent).T
         first = np.maximum(np.ceil(low), gaps.first[gap]).astype(int)
         length = np.minimum(np.floor(high) + 1, (gaps.first + gaps.length)[gap]).astype(int) - first
-        length = length.clip(0) * ~np.isnan(self.position[:, 0, 0]) * self.present.any(1)
+        length = length.clip(0) * ~np.isnan(self.correction[:, 0, 0]) * self.present.any(1)
         to_gap_rows = (np.cumsum(gaps.length) - gaps.length - gaps.first)[gap]
         overlaps = (np.bincount(gap) > 1)[gap]
 
@@ -98,7 +101,7 @@ class Readout(NamedTuple):
             frame, at = self._frame(ask, tracks.time[row]), row + to_gap_rows[ask]
             position, radius, departures = (
                 self._cubic(each, ask, frame)
-                for each in (self.position, self.radius, self.departures)
+                for each in (self.correction, self.radius, self.departures)
             )
             found = position, np.abs(radius), departures
             if not overlaps[asks].any():

@@ -14,7 +14,7 @@ from unimtd_jax.weights import Variables
 
 
 class Sampler:
-    """`refine=False` leaves CDiff out."""
+    """`refine=False` leaves CDiff out, and `diffuse=False` all of it but the corrector."""
 
     def __init__(
         self,
@@ -22,13 +22,14 @@ class Sampler:
         variables: Variables,
         mesh: MeshConfig | None = None,
         refine: bool = True,
+        diffuse: bool = True,
     ) -> None:
         self.model, self.mesh = model, meshes.make_mesh(mesh or MeshConfig())
         self.variables = meshes.put(variables, meshes.by_weight(self.mesh, variables))
         # With several hosts, each one gets the whole result.
         spread = meshes.by_scene if jax.process_count() == 1 else meshes.replicated
         self.program = jax.jit(
-            functools.partial(_sample, model, refine),
+            functools.partial(_sample, model, refine, diffuse),
             static_argnames="samples",
             out_shardings=spread(self.mesh),
         )
@@ -53,6 +54,7 @@ class Sampler:
 def _sample(
     model: UniMTD,
     refine: bool,
+    diffuse: bool,
     variables: Variables,
     scene: Scene,
     seeds: UInt32[Array, " batch"],
@@ -60,4 +62,4 @@ def _sample(
     samples: int,
 ) -> Prediction:
     keys = jax.vmap(jax.random.key)(seeds)
-    return model.apply(variables, scene, keys, samples, quantile, refine)  # type: ignore[return-value]
+    return model.apply(variables, scene, keys, samples, quantile, refine, diffuse)  # type: ignore[return-value]

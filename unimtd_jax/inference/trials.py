@@ -45,6 +45,7 @@ class Trials(NamedTuple):
     tracks: Tracks  # The real gaps are still wanted too.
     truth: Positions  # NaN but in the trials.
     source: Int[np.ndarray, " tracks"]  # Each track's number in the recording.
+    gaps: Gaps  # The trials alone.
 
     @property
     def hidden(self) -> RowFlags:
@@ -69,7 +70,8 @@ def draw_trials(
         return None
     joined, hidden = Tracks.concatenate([tracks] * len(copies)), np.concatenate(copies)
     truth = np.where(hidden[:, None], joined.position, np.nan)
-    return Trials(joined.hiding(hidden), truth, np.tile(source, len(copies)))
+    joined = joined.hiding(hidden)
+    return Trials(joined, truth, np.tile(source, len(copies)), Gaps.of(joined, hidden))
 
 
 def _excerpt(tracks: Tracks, pattern: Pattern) -> tuple[Tracks, np.ndarray]:

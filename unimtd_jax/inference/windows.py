@@ -37,6 +37,10 @@ class Windows(NamedTuple):
     def times(self, window: np.ndarray, frames: np.ndarray) -> Float[np.ndarray, "windows time"]:
         return self.begin[window, None] + self.step[window, None] * frames
 
+    def asks(self, window: np.ndarray) -> slice:
+        """Those of consecutive windows."""
+        return slice(*np.searchsorted(self.window, (window[0], window[-1] + 1)))
+
 
 def cut_windows(
     tracks: Tracks,

@@ -11,7 +11,7 @@ from unimtd_jax.model import basis
 from unimtd_jax.model.arrays import PointValues, TokenFlags, Tokens, mean_where
 from unimtd_jax.model.encoder import Context
 from unimtd_jax.model.extensions import hypotheses
-from unimtd_jax.model.extensions.anchor import Anchor
+from unimtd_jax.model.extensions.anchor import HERMITE_BENDS, Anchor
 from unimtd_jax.model.extensions.neighbours import followed_bends
 from unimtd_jax.model.layers import HEAD_SCALE, head
 from unimtd_jax.model.proposal import Proposal
@@ -19,8 +19,6 @@ from unimtd_jax.model.proposal import Proposal
 _KERNEL_TOKENS = 3
 # An agent's tokens are summarised by their mean, trend and curvature.
 _SUMMARY_COSINES = 3
-# Untrained, the estimate is close to a cubic Hermite curve and ignores the neighbours.
-_HERMITE_BENDS, _FIRST_HERMITE_GATE = 2, 0.7
 # Without an anchor there is nothing to gate, but stored models have these outputs all the same.
 _LEAST_GATES = 6
 # Of the radius over the anchor's error scale.
@@ -32,10 +30,10 @@ class Decoder(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, tokens: Tokens, context: Context, anchor: Anchor) -> Proposal:
-        config, (batch, agents, count, _) = self.config, tokens.shape
-        tokens, summary = self._convolve(tokens, context.present)
-        bends = list(anchor.bends)
+    def __call__(self, encoded: Tokens, context: Context, anchor: Anchor) -> Proposal:
+        config, (batch, agents, count, _) = self.config, encoded.shape
+        tokens, summary = self._convolve(encoded, context.present)
+        bends = [*anchor.bends, *anchor.guide_bends]
         if config.anchor:
             bends += followed_bends(self, summary, context.distance, anchor)
 
@@ -51,13 +49,13 @@ class Decoder(nn.Module):
         estimate = anchor.path + unit[:, :, None] * anchor.to_scene(free)
         if config.anchor:
             # One reduction. XLA would work a chain of sums out again for every start.
-            gates = gates.at[:_HERMITE_BENDS].add(_FIRST_HERMITE_GATE)
+            gates = gates.at[:HERMITE_BENDS].add(anchor.first_hermite_gate)
             estimate += (jnp.stack(bends) * gates[:, :, :, None]).sum(0)
             offset = anchor.offset_scale[..., None] * (HEAD_SCALE * head("offset", summary, 2))
             estimate += offset[..., None]
         starts, logits = hypotheses.propose(summary, config.hypotheses)
         starts = anchor.to_scene(starts)
-        return Proposal(estimate, radius, motion_radius, starts, logits, tokens, summary)
+        return Proposal(estimate, radius, motion_radius, starts, logits, encoded, tokens, summary)
 
     def _convolve(
         self, tokens: Tokens, token_present: TokenFlags

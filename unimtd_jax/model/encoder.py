@@ -60,14 +60,17 @@ class Block(nn.Module):
             tokens += over_time(normalise(tokens), is_open)
             over_agents = UnidirectionalAttention(config.heads, self.dtype, name="over_agents")
             by_time = normalise(tokens).swapaxes(1, 2)
-            tokens += over_agents(by_time, is_open.swapaxes(1, 2), context.distance).swapaxes(1, 2)
+            distance = context.distance if config.nearness else None
+            tokens += over_agents(by_time, is_open.swapaxes(1, 2), distance).swapaxes(1, 2)
         tokens += Mlp(config.mlp_width, config.width, self.dtype)(normalise(tokens))
         if not config.experts:
             return tokens, None
         pool = jnp.where(is_open.any(-1, keepdims=True), is_open, context.present)
         pooled = normalise(mean_where(tokens, pool[..., None], 2))
+        shut_share = mean_where(~is_open, context.present, 2)
+        complexity = shut_share if config.blockwise_router else context.hidden_share
         factor, routing = GlobalExperts(config, self.dtype, name="experts")(
-            pooled, context.hidden_share, context.team, context.present.any(-1)
+            pooled, complexity, context.hidden_share, context.team, context.present.any(-1)
         )
         return tokens * factor[:, :, None], routing
 
@@ -107,7 +110,7 @@ class Encoder(nn.Module):
 
     def _embed(self, scene: Scene, anchor: Anchor) -> Tokens:
         config = self.config
-        fourier = not config.relative and not self.slots
+        fourier = not (config.relative or config.centred or self.slots)
         features = token_features(anchor, scene, config, fourier)
 
         def table(name: str, rows: int) -> Array:

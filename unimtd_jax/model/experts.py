@@ -60,15 +60,19 @@ class GlobalExperts(nn.Module):
     def __call__(
         self,
         pooled: Float[Array, "batch agents width"],
+        complexity: Float[Array, "batch agents"],
         hidden_share: Float[Array, "batch agents"],
         team: Int[Array, "batch agents"],
         present: Bool[Array, "batch agents"],
     ) -> tuple[Float[Array, "batch agents width"], Routing]:
-        """The factor on each agent's local features, which starts at 1."""
+        """The factor on each agent's local features, which starts at 1.
+
+        `complexity` is the share of the experts that an agent takes.
+        """
         config, (_, agents, width) = self.config, pooled.shape
         meta = jnp.concatenate([hidden_share[..., None], nn.one_hot(team, NO_TEAM + 1)], -1)
         score = nn.softmax(nn.Dense(config.experts, name="router")(jnp.append(pooled, meta, -1)))
-        adaptive = jnp.maximum(jnp.ceil(hidden_share * config.experts - TIE), 1).astype(int)
+        adaptive = jnp.maximum(jnp.ceil(complexity * config.experts - TIE), 1).astype(int)
         count = adaptive if config.adaptive_router else jnp.full_like(adaptive, _TOP_K)
         routing = route(score, count, present, config.capacity)
 

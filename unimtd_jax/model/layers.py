@@ -2,6 +2,7 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
@@ -13,7 +14,7 @@ MASKED_LOGIT = -1e9
 
 def normalise(features: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """RMS normalisation of the last axis, without a learned scale."""
-    return features * (jnp.mean(features**2, -1, keepdims=True) + 1e-6) ** -0.5
+    return features * lax.rsqrt(jnp.mean(features**2, -1, keepdims=True) + 1e-6)
 
 
 def head(name: str, features: Array, outputs: int) -> Array:

@@ -23,6 +23,7 @@ from unimtd_jax.model.arrays import (
 from unimtd_jax.model.encoder import Encoding
 from unimtd_jax.model.extensions import hypotheses
 from unimtd_jax.model.extensions.anchor import Anchor
+from unimtd_jax.model.extensions.local_basis import LocalBasis
 from unimtd_jax.model.unimtd import UniMTD, checked
 from unimtd_jax.model.units import Units
 from unimtd_jax.scene import Scene
@@ -86,16 +87,21 @@ def total_loss(
         "acceleration": (length(jnp.diff(miss, 2)) * three_known * weight[..., 1:-1]).sum(),
         "radius": mean_where(_pinball(lax.stop_gradient(error), proposal.radius), scored),
     }
+    if config.final:
+        ends = anchor.present & (lax.cumsum(anchor.present.astype(int), 2, reverse=True) == 1)
+        forecast = ends & scored & ~anchor.unseen[..., None]
+        weight += config.final * forecast * weight.sum(-1, keepdims=True)
     start_terms, best_start = hypotheses.winner_takes_all(
         proposal, model.interchangeable(anchor), target, known, weight
     )
     terms |= start_terms
     if model.config.cdiff:
         local_basis, cache = model.prepare_diffusion(proposal, anchor, best_start)
-        corrected = local_basis.origin[:, :, 0]
-        distance = (length(corrected - target) * weight).sum()
-        length_error = hypotheses.length_error(corrected, target, known, weight)
-        terms["correction"] = config.per_agent * distance + config.path_length * length_error
+        if model.config.corrector:
+            corrected = local_basis.origin[:, :, 0]
+            distance = (length(corrected - target) * weight).sum()
+            length_error = hypotheses.length_error(corrected, target, known, weight)
+            terms["correction"] = config.per_agent * distance + config.path_length * length_error
         terms["denoising"] = _denoising(model, local_basis, cache, target, scored, key)
     if config.alignment or encoding.predicted_distance:
         terms |= _twin_terms(model, truth, units, encoding, scored, config.twin_every)
@@ -117,10 +123,10 @@ def shows_its_scale(
 
 
 def importance(anchor: Anchor, config: LossConfig) -> PointValues:
-    """Halfway between plain distance, where long gaps drown short ones, and relative error."""
+    """Between plain distance, where long gaps drown short ones, and relative error."""
     return (
         jnp.where(anchor.unseen, config.unseen, 1)[..., None]
-        * (anchor.error_scale + _LEAST_ERROR_SCALE) ** -0.5
+        * (anchor.error_scale + _LEAST_ERROR_SCALE) ** -config.damping
     )
 
 
@@ -132,7 +138,7 @@ def _pinball(error: Array, radius: Array) -> Array:
 
 def _denoising(
     model: UniMTD,
-    local_basis: cdiff.LocalBasis,
+    local_basis: LocalBasis,
     cache: Array,
     target: Paths,
     scored: PointFlags,
@@ -144,10 +150,11 @@ def _denoising(
     clean, free = lax.stop_gradient(local_basis.to_state(target, scored)), local_basis.free
     step_key, noise_key = jax.random.split(key)
     step = jax.random.randint(step_key, clean.shape[:3], 0, config.cdiff_steps)
-    noise = jax.random.normal(noise_key, clean.shape)
-    state = schedule.add_noise(clean, noise, step) * free
-    found = schedule.noise_in(state, model.denoiser(state, step, cache), step)
-    counted = free * scored.any(-1)[..., None, None, None]
+    noise = jnp.where(free, jax.random.normal(noise_key, clean.shape), local_basis.start)
+    state = schedule.add_noise(clean, noise, step)
+    found = model.denoiser(state, jnp.where(free, state, local_basis.start), step, cache)
+    # The printed denoiser also sees the state of observed points, so it must keep that in order.
+    counted = (free | (not config.gated_denoiser)) * scored.any(-1)[..., None, None, None]
     pseudo_huber = jnp.sqrt((found - noise) ** 2 + 1) - 1
     return _DENOISING_WEIGHT * mean_where(pseudo_huber, counted)
 

@@ -18,5 +18,6 @@ class Proposal(NamedTuple):
     motion_radius: PointValues  # The radius, less the uncertainty of an unseen agent's place.
     starts: Starts
     logits: Float[Array, "batch agents hypotheses"]
-    tokens: Tokens  # With `summary`, what CDiff caches.
+    encoded: Tokens  # What CDiff caches, as printed.
+    tokens: Tokens  # After the convolution. With `summary`, what the gated denoiser caches.
     summary: Float[Array, "batch agents features"]

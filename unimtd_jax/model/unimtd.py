@@ -1,7 +1,8 @@
 """The whole model: a scene in; an estimate, its radius and weighted samples out."""
 
 import dataclasses
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import chex
 import flax.linen as nn
@@ -19,7 +20,10 @@ from unimtd_jax.model.encoder import Encoder, Encoding
 from unimtd_jax.model.extensions import hypotheses
 from unimtd_jax.model.extensions.anchor import Anchor, make_anchor
 from unimtd_jax.model.extensions.corrector import Corrector
+from unimtd_jax.model.extensions.denoiser import GatedDenoiser
 from unimtd_jax.model.extensions.formation import STATS_PER_AGENT, Formation
+from unimtd_jax.model.extensions.local_basis import LocalBasis
+from unimtd_jax.model.layers import normalise
 from unimtd_jax.model.proposal import Proposal, Starts
 from unimtd_jax.model.units import Units
 from unimtd_jax.scene import Scene
@@ -56,7 +60,8 @@ class UniMTD(nn.Module):
         self.encoder = Encoder(self.config, self.slots, self.dtype)
         self.decoder = Decoder(self.config, self.dtype)
         self.corrector = Corrector(2 * self.config.width, self.dtype)
-        self.denoiser = cdiff.Denoiser(self.config, self.dtype)
+        denoiser = GatedDenoiser if self.config.gated_denoiser else cdiff.Denoiser
+        self.denoiser = denoiser(self.config, self.dtype)
         # Measured rather than trained. Radii are scaled for seen and for unseen agents.
         self.radius_scale = self.variable("measured", "radius_scale", jnp.ones, 2)
         if self.slots:
@@ -73,6 +78,7 @@ class UniMTD(nn.Module):
         samples: int = 0,
         quantile: Float[ArrayLike, "batch agents samples"] | None = None,
         refine: bool = True,
+        diffuse: bool = True,
     ) -> Prediction:
         """Completes `scene`.
 
@@ -84,7 +90,8 @@ class UniMTD(nn.Module):
                 weights.
             quantile: In [0, 1). With it, each sample takes the start at that point of the
                 cumulative weight instead, and all are equally likely.
-            refine: False returns the starts without CDiff.
+            refine: False returns the starts, without the corrector or diffusion.
+            diffuse: False stops after the corrector.
 
         Returns:
             The estimate, its 90% radius, the samples and their weights, in the scene's unit.
@@ -113,7 +120,8 @@ class UniMTD(nn.Module):
             index, weight = hypotheses.at_quantiles(proposal.logits, jnp.asarray(quantile))
         starts = hypotheses.pick(proposal, index)
         if samples and refine and self.config.cdiff:
-            paths = self._refine(proposal, anchor, starts, noise_key)
+            local_basis, cache = self.prepare_diffusion(proposal, anchor, starts)
+            paths = self._diffuse(local_basis, cache, noise_key) if diffuse else local_basis.origin
         else:
             paths = hypotheses.to_paths(proposal, starts)
         return Prediction(
@@ -124,7 +132,7 @@ class UniMTD(nn.Module):
         )
 
     def units(self, scene: Scene) -> Units:
-        return Units.of(checked(scene, self), self.court, self.config.symmetric)
+        return Units.of(checked(scene, self), self.court, self.config)
 
     def anchor(self, scene: Scene, units: Units) -> Anchor:
         formation = None
@@ -152,30 +160,30 @@ class UniMTD(nn.Module):
 
     def prepare_diffusion(
         self, proposal: Proposal, anchor: Anchor, starts: Starts
-    ) -> tuple[cdiff.LocalBasis, Array]:
-        """CDiff's basis around `starts`, and its cache."""
-        paths, features = self.corrector(proposal, anchor, lax.stop_gradient(starts))
-        local_basis = cdiff.LocalBasis.around(self.config, proposal, anchor, paths)
+    ) -> tuple[LocalBasis, Array]:
+        """CDiff's basis around `starts`, once they are corrected; and its cache."""
+        starts = lax.stop_gradient(starts)
+        if self.config.corrector:
+            paths, features = self.corrector(proposal, anchor, starts)
+        else:
+            paths = hypotheses.to_paths(proposal, starts)
+            features = normalise(proposal.summary)[:, :, None]
+        local_basis = LocalBasis.around(self.config, proposal, anchor, paths)
         return local_basis, self.denoiser.cache(proposal, features)
 
-    def _refine(
-        self, proposal: Proposal, anchor: Anchor, starts: Starts, keys: Array
-    ) -> SamplePaths:
-        config, schedule = self.config, cdiff.Schedule.of(self.config)
-        local_basis, cache = self.prepare_diffusion(proposal, anchor, starts)
-        _, agents, samples, *_ = starts.shape
-        shape = (config.cdiff_steps, samples, 2, len(local_basis.waves))
+    def _diffuse(self, local_basis: LocalBasis, cache: Array, keys: Array) -> SamplePaths:
+        config, start = self.config, local_basis.start
+        shape = (config.cdiff_steps, *start.shape[2:])
         draw = jax.vmap(lambda key: jax.random.normal(key, shape), out_axes=1)
-        noise = jax.vmap(draw, out_axes=1)(_key_per_agent(keys, agents))
+        noise = jax.vmap(draw, out_axes=1)(_key_per_agent(keys, start.shape[1]))
         if self.is_initializing():  # Weights cannot be made inside a scan.
-            self.denoiser(noise[0] * local_basis.free, jnp.array(0), cache)
+            self.denoiser(start, start, jnp.array(0), cache)
         denoiser, weights = self.denoiser.unbind()
-
-        def predict_noise(state: cdiff.Coefficients, step: cdiff.Step) -> cdiff.Coefficients:
-            clean = jnp.asarray(denoiser.apply(weights, state, step, cache))
-            return schedule.noise_in(state, clean, step)
-
-        return local_basis.to_paths(cdiff.denoise(predict_noise, schedule, noise, local_basis.free))
+        predict_noise: Any = functools.partial(denoiser.apply, weights, cache=cache)
+        schedule = cdiff.Schedule.of(config)
+        return local_basis.to_paths(
+            cdiff.denoise(predict_noise, schedule, start, noise, local_basis.free)
+        )
 
 
 def checked(scene: Scene, model: UniMTD) -> Scene:

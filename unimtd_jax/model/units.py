@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from unimtd_jax.config import Court
+from unimtd_jax.config import Court, ModelConfig
 from unimtd_jax.model.arrays import Paths, by_agent, dot, mean_where, safe_sqrt
 from unimtd_jax.model.extensions.gaps import Gaps, at
 from unimtd_jax.scene import Scene
@@ -21,7 +21,7 @@ class Units(NamedTuple):
     mirror: Float[Array, "batch 2"]  # -1 on an axis that is turned over, else 1.
 
     @classmethod
-    def of(cls, scene: Scene, court: Court | None, symmetric: bool = False) -> "Units":
+    def of(cls, scene: Scene, court: Court | None, config: ModelConfig) -> "Units":
         """The court's units, or without one, those of each scene's observed points."""
         seen = by_agent(scene.observed & scene.present)
         paths = jnp.where(seen[:, :, None], scene.xy.transpose(0, 2, 3, 1), 0)
@@ -29,8 +29,10 @@ class Units(NamedTuple):
         mirror = jnp.ones_like(centre)
         if court is not None:
             step = jnp.full(len(centre), court.pace)
+            if config.centred:
+                return cls(centre, step, court.spread / step, mirror)
             # Turning all play into one quarter of the court leaves a quarter as much to learn.
-            mirror = jnp.where(symmetric & (centre < 0), -1, mirror)
+            mirror = jnp.where(config.symmetric & (centre < 0), -1, mirror)
             return cls(jnp.zeros_like(centre), step, court.spread / step, mirror)
         squares = ((paths - centre[:, None, :, None]) ** 2).sum(2)
         spread = safe_sqrt(mean_where(squares, seen, (1, 2)))
@@ -51,8 +53,11 @@ class Units(NamedTuple):
         xy = jnp.where(
             (scene.observed & scene.present)[..., None], scene.xy - self.centre[:, None, None], 0
         )
+        return self.to_moves(xy)
+
+    def to_moves(self, vectors: Float[Array, "batch time agents 2"]) -> Paths:
         unit = self.mirror * jnp.where(self.mean_step > 0, self.mean_step, 1)[:, None]
-        return xy.transpose(0, 2, 3, 1) / unit[:, None, :, None]
+        return vectors.transpose(0, 2, 3, 1) / unit[:, None, :, None]
 
     def to_xy(self, paths: Paths) -> Float[Array, "batch time agents 2"]:
         unit = self.mirror * self.mean_step[:, None]

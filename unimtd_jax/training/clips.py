@@ -64,7 +64,12 @@ def measure_court(corpora: Sequence[Corpus], config: Config) -> Court:
     if not (steps > 0).any():
         raise InputError("Nothing moves from one frame to the next in the training scenes.")
     squares = np.concatenate([(clip.xy**2).sum(-1).ravel() for clip in clips])
-    identities = first.identities and config.model.identities and len(corpora) == 1
+    identities = (
+        first.identities
+        and config.model.identities
+        and len(corpora) == 1
+        and not config.model.centred
+    )
     return Court(
         origin=tuple(origin.tolist()),
         spread=float(np.sqrt(np.nanmean(squares, dtype=np.float64))),

@@ -1,19 +1,15 @@
 """The task of training UniMTD, or a learned baseline, on corpora."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from unimtd_jax import mesh as meshes
-from unimtd_jax.config import FAMILIES, Config
-from unimtd_jax.data.augment import augment
+from unimtd_jax.config import Config
 from unimtd_jax.data.corpus import Corpus
-from unimtd_jax.data.dataset import DeviceDataset, cut_scene, make_datasets
-from unimtd_jax.data.masks import draw_masks, with_horizons
 from unimtd_jax.errors import InputError
 from unimtd_jax.model.arrays import by_agent
 from unimtd_jax.model.losses import COVERAGE, importance, shows_its_scale, total_loss
@@ -21,17 +17,14 @@ from unimtd_jax.model.unimtd import UniMTD
 from unimtd_jax.scene import Scene
 from unimtd_jax.training.clips import (
     carry_court,
-    fingerprint,
     fit_formation,
     measure_court,
-    split_sources,
 )
+from unimtd_jax.training.guided import Batch
+from unimtd_jax.training.scenes import KINDS, VALIDATION_BATCHES, MaskedScenes, Part
 from unimtd_jax.training.task import Metrics, Params, compute_dtype, initial_params
 from unimtd_jax.weights import Card, Variables
 
-Batch = tuple[Scene, Bool[Array, "batch time agents"]]
-
-_VALIDATION_BATCHES = 32
 # With fewer scored points than this, their 90th percentile is too unsure to scale the radius by.
 _LEAST_CALIBRATION_POINTS = 500
 
@@ -55,16 +48,12 @@ class CompletionTask:
         self.model = UniMTD(config.model, court, compute_dtype(config))
         self._init, self._mesh = init, meshes.make_mesh(config.mesh)
 
-        training, validation = split_sources(config, sources, court)
-        self.parts: Sequence[DeviceDataset] = make_datasets(
-            training, config.scenes.device_megabytes
-        )
-        self._validation = make_datasets(validation, config.scenes.device_megabytes)[0]
-        self._slots = max(len(corpus.team) for corpus in corpora)
-        self.fingerprint = fingerprint(training)
+        self._scenes = MaskedScenes(config, sources, court)
+        self.parts: Sequence[Part] = self._scenes.parts
+        self.fingerprint = self._scenes.fingerprint
         self._measured: Variables = {"radius_scale": np.ones(2, np.float32)}
         if court and court.identities:
-            formation = fit_formation(training, config.model.window, court)
+            formation = fit_formation(self._scenes.clips, config.model.window, court)
             self._measured |= {
                 f"formation_{name}": value for name, value in formation._asdict().items()
             }
@@ -78,30 +67,8 @@ class CompletionTask:
         )
         return initial_params(self.model.init(key, blank, key, samples=1)["params"], self._init)
 
-    def draw(self, key: PRNGKeyArray, part: DeviceDataset) -> Batch:
-        return self._draw(key, part, training=True)[0]
-
-    def _draw(self, key: PRNGKeyArray, part: DeviceDataset, training: bool) -> tuple[Batch, Array]:
-        config, court = self.card.config, self.card.court
-        scenes = config.scenes
-        if not training and court:
-            equal = tuple(float(odds > 0) for odds in scenes.masks)
-            scenes = dataclasses.replace(
-                scenes, masks=equal, stretch=0, displace=0, shaky=0, slowest=1, lowest_fps=0
-            )
-        if self.model.slots:
-            scenes = dataclasses.replace(scenes, agents=self._slots)
-        cut_key, augment_key, mask_key = jax.random.split(key, 3)
-        keys = jax.random.split(cut_key, config.batch_size)
-        truth = jax.vmap(
-            lambda key: cut_scene(key, part, scenes, config.model.window, self._slots)
-        )(keys)
-        truth = augment(augment_key, truth, scenes, court)
-        visible, family = draw_masks(mask_key, truth.xy, truth.observed, scenes.masks)
-        if scenes.horizons:
-            horizon_key = jax.random.fold_in(key, 3)
-            truth, visible = with_horizons(horizon_key, truth, visible, family, scenes.horizons)
-        return (truth, visible), family
+    def draw(self, key: PRNGKeyArray, part: Part) -> Batch:
+        return self._scenes.draw(key, part)[0]
 
     def loss(
         self, params: Params, batch: Batch, key: PRNGKeyArray, progress: Float[Array, ""]
@@ -110,9 +77,9 @@ class CompletionTask:
         return self.model.apply(variables, *batch, key, self.card.config.loss, method=total_loss)  # type: ignore[return-value]
 
     def validate(self, params: Params) -> tuple[dict[str, float], Variables]:
-        part = meshes.put(self._validation, meshes.replicated(self._mesh))
+        part = meshes.put(self._scenes.validation, meshes.replicated(self._mesh))
         batches = [
-            self._score_batch(params, part, np.int32(index)) for index in range(_VALIDATION_BATCHES)
+            self._score_batch(params, part, np.int32(index)) for index in range(VALIDATION_BATCHES)
         ]
         found = jax.tree.map(lambda *each: np.concatenate(each), *jax.device_get(batches))
         scored = found["scored"]
@@ -133,7 +100,7 @@ class CompletionTask:
             return float(np.prod((totals[drawn] / points[drawn]) ** (points[drawn] / points.sum())))
 
         figures = {"score": overall(errors), "anchor_score": overall(anchor_errors)}
-        figures |= {f"score_{FAMILIES[each]}": float(errors[each] / points[each]) for each in drawn}
+        figures |= {f"score_{KINDS[each]}": float(errors[each] / points[each]) for each in drawn}
         scale = np.ones(2, np.float32)
         for unseen in (False, True):
             if (
@@ -145,10 +112,10 @@ class CompletionTask:
             {"params": whole, "measured": self._measured | {"radius_scale": scale}}
         )
 
-    def _score(self, params: Params, part: DeviceDataset, index: Array) -> dict[str, Array]:
+    def _score(self, params: Params, part: Part, index: Array) -> dict[str, Array]:
         key = jax.random.fold_in(jax.random.key(0), index)
         (truth, visible), family = jax.lax.with_sharding_constraint(
-            self._draw(key, part, training=False), meshes.by_scene(self._mesh)
+            self._scenes.draw(key, part, training=False), meshes.by_scene(self._mesh)
         )
         model, scene = (
             self.model.bind({"params": params, "measured": self._measured}),

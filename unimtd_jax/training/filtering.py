@@ -113,18 +113,21 @@ class FilterTask:
         known = jnp.cumprod(known, axis=1) * (jnp.arange(frames) < frames - first[:, None])
         return with_faults(fault_key, xy, known > 0, scene.fps)
 
+    def staged(self, batch: NoisyTracks, progress: Float[Array, ""]) -> tuple[NoisyTracks, Array]:
+        """The paper's stages: the predictor on clean tracks, then on noisy ones; then all.
+
+        Returns the batch for this stage, and whether the predictor trains alone.
+        """
+        share = 0 if self.fine_tunes else self.card.config.filter.pretraining
+        observation = jnp.where(progress < share, batch.truth, batch.observation)
+        return batch._replace(observation=observation), progress < 2 * share
+
     def loss(
         self, params: Params, batch: NoisyTracks, key: PRNGKeyArray, progress: Float[Array, ""]
     ) -> tuple[Float[Array, ""], Metrics]:
-        """The paper's stages: the predictor on clean tracks, then on noisy ones; then all."""
         config = self.card.config.filter
-        stage = (
-            progress / config.pretraining
-            if config.pretraining and not self.fine_tunes
-            else jnp.array(2.0)
-        )
-        batch = batch._replace(observation=jnp.where(stage < 1, batch.truth, batch.observation))
-        belief, prior = self._run(params, batch, teacher_forcing=stage < 2)
+        batch, pretraining = self.staged(batch, progress)
+        belief, prior = self._run(params, batch, teacher_forcing=pretraining)
         terms = cycle_terms(batch, belief, prior)
         if config.kind != "cycle":
             xy, covariance = self._refer(params, batch, belief)
@@ -137,7 +140,7 @@ class FilterTask:
             + _ELLIPSE_WEIGHT * terms["ellipse"]
             + config.distance * terms["distance"]
         )
-        return terms["prediction"] + jnp.where(stage < 2, 0, update), terms
+        return terms["prediction"] + jnp.where(pretraining, 0, update), terms
 
     def estimate(
         self, params: Params, tracks: NoisyTracks

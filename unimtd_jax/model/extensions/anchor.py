@@ -1,4 +1,4 @@
-"""An interpolation of the observed points, which the decoder corrects."""
+"""An interpolation of the observed points, or the guides' fill, which the decoder corrects."""
 
 from typing import NamedTuple
 
@@ -11,13 +11,15 @@ from unimtd_jax.model.extensions.formation import Formation
 from unimtd_jax.model.extensions.gaps import Gaps
 from unimtd_jax.model.extensions.heading import Heading
 from unimtd_jax.model.units import Units
-from unimtd_jax.scene import Scene
+from unimtd_jax.scene import Guidance, Scene
 
 # Edge velocities are measured twice: over one observation, and over enough to average out noise.
 SHORT_SPAN, LONG_SPAN = 1, 4
 # With these too, the gates can work out an edge's acceleration, as a smooth path needs.
 _PRECISE_SPANS = (2, 8)
 _HEADING_SPAN = 2
+# Untrained and without a guide, the estimate is close to a cubic Hermite curve.
+HERMITE_BENDS, _FIRST_HERMITE_GATE = 2, 0.7
 # Outside the gaps a frame counts this much towards the heading, so that every agent has one.
 _HEADING_FLOOR = 0.01
 # Deep in a gap, the correction scale grows by this many mean steps a frame. Within about
@@ -41,6 +43,14 @@ class Anchor(NamedTuple):
     offset_scale: Float[Array, "batch agents"]  # The unit of an unseen agent's offset; else 0.
     spread: Float[Array, " batch"]
     heading: Heading | None = None
+    guide_bends: tuple[Paths, ...] = ()  # As `bends`, and 0 for an agent without a guide.
+    guide_traits: Float[Array, "batch agents traits"] | None = None
+
+    @property
+    def first_hermite_gate(self) -> Float[Array, "*#agents 1"] | float:
+        """A guide's path is bent already."""
+        guided = 0.0 if self.guide_traits is None else self.guide_traits[..., :1]
+        return _FIRST_HERMITE_GATE * (1 - guided)
 
     def to_agent(self, vectors: Array) -> Array:
         """`[batch, agents, ..., 2, any]` along each agent's heading, if the model turns them."""
@@ -100,7 +110,7 @@ def make_anchor(
         motion = gaps.chord(observed) + sum(gaps.edge_velocities(observed, _HEADING_SPAN)) / 2
         weight = (scale + _HEADING_FLOOR) * present
         heading = Heading.along(mean_where(motion, weight[:, :, None], 3))
-    return Anchor(
+    anchor = Anchor(
         path=jnp.where(ever_seen[..., None, None], line, guess),
         seen=seen,
         present=present,
@@ -110,4 +120,21 @@ def make_anchor(
         offset_scale=~ever_seen * units.spread[:, None] / _OFFSETS_PER_SPREAD,
         spread=units.spread,
         heading=heading,
+    )
+    if config.guided:
+        return _guided(anchor, scene.guidance or Guidance.none(*scene.present.shape), units)
+    return anchor
+
+
+def _guided(anchor: Anchor, guidance: Guidance, units: Units) -> Anchor:
+    """The guides' fill in place of the line. The first of its bends leads back to interpolation."""
+    traits = guidance.traits * ~anchor.unseen[..., None]
+    used = ((traits[..., :1] > 0) & anchor.hidden)[:, :, None]
+    path = units.to_moves(guidance.path - units.centre[:, None, None])
+    plain = anchor.path + _FIRST_HERMITE_GATE * sum(anchor.bends[:HERMITE_BENDS])
+    bends = [plain - path, *map(units.to_moves, jnp.unstack(guidance.bends, axis=3))]
+    return anchor._replace(
+        path=jnp.where(used, path, anchor.path),
+        guide_bends=tuple(jnp.where(used, bend, 0) for bend in bends),
+        guide_traits=traits,
     )

@@ -5,6 +5,7 @@ Each feature is scaled to a size of about 1. Stored weights depend on every one 
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float
 
 from unimtd_jax.config import ModelConfig
@@ -44,6 +45,9 @@ def token_features(
         slow += [*gaps, _track_traits(anchor, scene.fps)[..., None]]
         if config.precise:
             slow += [_on_log_scale(anchor, bend) for bend in anchor.bends[:_DESCRIBED_BENDS]]
+        if anchor.guide_traits is not None:
+            slow += [_on_log_scale(anchor, bend) for bend in anchor.guide_bends]
+            slow.append(anchor.guide_traits[..., None])
     else:
         quick.append(_soften(anchor.observed_steps()[0]))
 
@@ -103,7 +107,7 @@ def _on_log_scale(anchor: Anchor, bend: Paths) -> Paths:
 
 def _soften(vectors: Paths) -> Paths:
     """Keeps directions, and shrinks great lengths to their root."""
-    return vectors * (1 + length(vectors)[:, :, None] / 2) ** -0.5
+    return vectors * lax.rsqrt(1 + length(vectors)[:, :, None] / 2)
 
 
 def _track_traits(anchor: Anchor, fps: Float[Array, " batch"]) -> Float[Array, "batch agents 8"]:

@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int
 
 from unimtd_jax.model.arrays import Paths, PointFlags, dot, steps
@@ -12,7 +13,7 @@ from unimtd_jax.model.layers import MASKED_LOGIT, normalise
 from unimtd_jax.tracks import BALL
 
 # How sharply each average over the neighbours favours the nearest, as a power of the distance.
-_FALLOFFS = (1.0, 4.0)
+_FALLOFFS = (1, 4)
 # Neighbours within this many mean steps count about alike.
 _CLOSE = 2
 # These bring a relative position and a relative step to a size of about 1.
@@ -41,7 +42,7 @@ def surroundings(
     place = motion[:, :, 0]
     apart = dot(place[:, :, None] - place[:, None], place[:, :, None] - place[:, None])
     counts = in_view[:, None] * ~jnp.eye(place.shape[1], dtype=bool)[..., None]
-    closeness = (1 + apart / _CLOSE**2) ** -0.5
+    closeness = lax.rsqrt(1 + apart / _CLOSE**2)
     weights = [counts * closeness**falloff for falloff in _FALLOFFS]
     weight = jnp.stack([*weights, counts, counts * (team == BALL)[:, None, :, None]], 2)
     weight /= weight.sum(3, keepdims=True) + 1e-12  # [batch, agents, kinds, others, tokens]
