@@ -3,12 +3,15 @@
 python -m experiments.table1
 """
 
+from pathlib import Path
+
 from absl import app, flags
 
 from experiments import runs
 from unimtd_jax import weights
 from unimtd_jax.evaluation import report
 from unimtd_jax.evaluation.baselines import BASELINES
+from unimtd_jax.evaluation.metrics import Figures
 
 CORPORA = flags.DEFINE_list("corpora", "soccer_u,nba,nfl", "Corpora in --data.")
 STEPS = flags.DEFINE_integer("steps", 600, "Steps for each model that has to be trained.")
@@ -27,6 +30,18 @@ _QUOTED = {
 _COLUMNS = {"ade": "ADE", **report.BEST_OF, "quoted": "minADE, as published", **report.MOTION}
 
 
+def as_printed() -> dict[str, Figures]:
+    """The `paper` preset at a narrow width, and `default` on the very same number of scenes."""
+    printed = runs.trained("table1/paper", {"flagfile": Path(__file__).with_name("paper.flags")})
+    config = weights.load(printed)[0].config
+    budget = {"steps": config.steps, "batch_size": config.batch_size}
+    ours = runs.trained("table1/default", {"data": runs.data_path("soccer_u.npz")} | budget)
+    return {
+        f"{name}, {config.steps:,} steps": runs.headline(runs.scored(workdir, "soccer_u", "test"))
+        for name, workdir in (("UniMTD as printed", printed), ("`default`", ours))
+    }
+
+
 def table(corpus: str) -> str:
     def train(preset: str) -> str:
         settings = {
@@ -37,14 +52,17 @@ def table(corpus: str) -> str:
         }
         return str(runs.trained(f"table1/{corpus}_{preset}", settings))
 
-    ours = runs.scored(
-        corpus if corpus in weights.SHIPPED else train("default"), corpus, list(BASELINES)
-    )
+    checkpoint = corpus if corpus in weights.SHIPPED else train("default")
+    ours = runs.scored(checkpoint, corpus, "test", list(BASELINES))
     rows = {name: ours[name] for name in BASELINES}
     for name in ("LSTM", "Transformer"):
-        rows[f"{name}, {STEPS.value} steps"] = runs.scored(train(name.lower()), corpus)["estimate"]
+        rows[f"{name}, {STEPS.value} steps"] = runs.scored(train(name.lower()), corpus, "test")[
+            "estimate"
+        ]
     for name, figures in _QUOTED.get(corpus, {}).items():
         rows[f"{name} (quoted)"] = dict(zip(_QUOTED_COLUMNS, figures, strict=True))
+    if corpus == "soccer_u":
+        rows |= as_printed()
     rows |= {"this project": runs.headline(ours), "truth": ours["truth"]}
     details = {name: ours[name] for name in ("linear", "spline", "estimate", "samples")}
     tables = (

@@ -38,7 +38,10 @@ def measure(name: str) -> dict[str, Any]:
         f"table4/{name}",
         settings | {"batch_size": 16, "learning_rate": 1e-3, "keep_best": False} | VARIANTS[name],
     )
-    return {"workdir": str(workdir), "figures": runs.scored(workdir, "nba")["samples"]}
+    return {
+        "workdir": str(workdir),
+        "figures": runs.scored(workdir, "nba", "validation")["samples"],
+    }
 
 
 def main(_: list[str]) -> None:
@@ -54,9 +57,15 @@ def main(_: list[str]) -> None:
         | {"ms": 1e3 * seconds(model_call(unimtd_jax.load(each["workdir"]), 1, 11, 20))}
         for name, each in found.items()
     }
-    columns = {"ade": "weighted ADE", **report.BEST_OF, **report.MOTION, "ms": "ms a scene"}
+    columns = {
+        "ade": "weighted ADE",
+        **report.BEST_OF,
+        "energy": "energy score",
+        **report.MOTION,
+        "ms": "ms a scene",
+    }
     note = (
-        "`nba` test scenes, in feet; 20 samples. Each row fine-tunes the shipped `nba` for "
+        "`nba` validation scenes, in feet; 20 samples. Each row fine-tunes the shipped `nba` for "
         f"{STEPS.value} steps."
     )
     runs.publish("table4", "# Table 4", note, report.table(rows, columns))

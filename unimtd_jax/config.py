@@ -78,6 +78,7 @@ class LossConfig:
     per_agent: float = _field(1.0, "Weight of each agent's best start.")
     per_scene: float = _field(0.05, "Weight of each scene's best start.")
     final: float = _field(0.0, "Extra weight of a forecast's last point, for the best start.")
+    endpoint: float = _field(0.0, "Weight of each forecast's best last point, of any start.")
     path_length: float = _field(0.3, "Weight of the best start's error in path length.")
     alignment: float = _field(0.02, "Weight of the twin encoder's alignment.")
     twin_every: int = _field(8, "The twin encoder sees one scene in this many.", 1)
@@ -280,8 +281,9 @@ PRESETS: dict[str, Mapping[str, Any]] = {
         "scenes.horizons": 0.85,
     },
     "forecast": {
-        "steps": 4000,
-        "batch_size": 64,
+        "steps": 2000,
+        "batch_size": 192,
+        "weight_decay": 0.2,
         "keep_best": False,
         "model.window": 20,
         "model.patch": 5,
@@ -289,19 +291,20 @@ PRESETS: dict[str, Mapping[str, Any]] = {
         "model.centred": True,
         "model.turned": True,
         "model.precise": True,
-        "model.last_beta": 0.002,
+        "model.corrector": False,
+        "model.cdiff_steps": 1,
         "loss.damping": 0.0,
         "loss.acceleration": 0.0,
         "loss.per_agent": 4.0,
         "loss.per_scene": 0.0,
-        "loss.final": 0.4,
+        "loss.endpoint": 2.0,
         "loss.path_length": 0.0,
         "scenes.past": 8,
-        "scenes.agents": 6,
+        "scenes.agents": 2,
         "scenes.nearby": 1.0,
         "scenes.zoom": 0.3,
         "scenes.jitter": 0.2,
-        "scenes.backwards": 0.3,
+        "scenes.backwards": 0.4,
         "scenes.validation": 0.04,
     },
     "transformer": _BASELINE,

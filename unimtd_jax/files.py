@@ -32,6 +32,18 @@ def local_path(path: str | os.PathLike[str]) -> Path:
     return Path(path)
 
 
+def files_in(path: Path) -> list[Path]:
+    """The file itself, or those anywhere within a folder."""
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path}.")
+    found = (
+        sorted(each for each in path.rglob("[!.]*") if each.is_file()) if path.is_dir() else [path]
+    )
+    if not found:
+        raise InputError(f"The folder {path} is empty.")
+    return found
+
+
 @contextlib.contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yields a scratch path with the same suffix, which becomes `path` if the block succeeds.
@@ -47,6 +59,13 @@ def atomic(path: Path) -> Iterator[Path]:
         raise
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def remove_partial(path: Path) -> None:
+    """What a process that was killed has left of `path`."""
+    for scratch in path.parent.glob(".partial-*"):
+        if scratch.name.split("-", 2)[-1] == path.name:
+            scratch.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

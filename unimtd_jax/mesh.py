@@ -12,9 +12,10 @@ from unimtd_jax.errors import InputError
 AXES = ("data", "expert", "params")
 
 
-def make_mesh(config: MeshConfig) -> Mesh:
-    """A mesh over every device of every host."""
-    devices = jax.device_count()
+def make_mesh(config: MeshConfig, this_host: bool = False) -> Mesh:
+    """A mesh over every device of every host, or of `this_host` alone."""
+    chosen = jax.local_devices() if this_host else jax.devices()
+    devices = len(chosen)
     shape = (
         config.data or devices // (config.expert * config.params),
         config.expert,
@@ -25,7 +26,7 @@ def make_mesh(config: MeshConfig) -> Mesh:
             f"The mesh flags (data {config.data or 'any'}, expert {config.expert}, params "
             f"{config.params}) must multiply to the number of devices, which is {devices}."
         )
-    return jax.make_mesh(shape, AXES, axis_types=(AxisType.Auto,) * len(AXES))
+    return jax.make_mesh(shape, AXES, axis_types=(AxisType.Auto,) * len(AXES), devices=chosen)
 
 
 def replicated(mesh: Mesh) -> NamedSharding:

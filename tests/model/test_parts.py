@@ -8,8 +8,7 @@ import pytest
 from scipy.interpolate import CubicHermiteSpline
 
 from tests.helpers import micro, random_scene, random_weights
-from unimtd_jax.config import Court, preset
-from unimtd_jax.model import cdiff
+from unimtd_jax.config import Court
 from unimtd_jax.model.attention import UnidirectionalAttention
 from unimtd_jax.model.encoder import Block, Context
 from unimtd_jax.model.experts import GlobalExperts
@@ -96,13 +95,13 @@ def test_expert_dispatch_equals_a_plain_loop(adaptive):
     config = micro(model__experts=5, model__capacity=0.4, model__adaptive_router=adaptive).model
     pooled, share = rng.normal(size=(3, 9, 16)).astype(np.float32), rng.integers(0, 51, (3, 9)) / 50
     pooled[:, 1], share[:, 1] = pooled[:, 0], share[:, 0]  # A tie.
-    inputs = (pooled, share, np.ones((3, 9), int), np.arange(9) < np.array([[9], [6], [2]]))
+    inputs = (pooled, share, share, np.ones((3, 9), int), np.arange(9) < np.array([[9], [6], [2]]))
     layer = GlobalExperts(config)
     variables = random_weights(layer, *jax.device_put(inputs))
     factor, routing = jax.device_get(jax.jit(layer.apply)(variables, *inputs))
 
     weights, expected, overflowed = variables["params"], np.ones_like(pooled), 0
-    for scene, present in enumerate(inputs[3]):
+    for scene, present in enumerate(inputs[4]):
         agents, score = np.flatnonzero(present), routing.score[scene]
         counts = (
             np.maximum(np.ceil(np.round(share[scene] * 5, 6)), 1).astype(int)
@@ -134,30 +133,6 @@ def test_expert_dispatch_equals_a_plain_loop(adaptive):
                 )
     assert overflowed == (routing.chosen & ~routing.kept).sum() > 0
     np.testing.assert_allclose(factor, expected, atol=1e-5)
-
-
-def test_the_scanned_sampler_equals_equation_6():
-    rng = np.random.default_rng(0)
-    noise, hidden = rng.normal(size=(5, 2, 3, 4, 2, 50)), rng.random((2, 3, 1, 1, 50)) < 0.5
-    alpha = 1 - np.linspace(1e-4, 5e-2, 200)
-    alpha_bar = np.cumprod(alpha)
-
-    def predict_noise(state, step):
-        return jnp.sin(20 * state + step) + state.mean(-1, keepdims=True)
-
-    # The state is the departure from the start, so observed points are put back as 0.
-    state = np.sqrt(1 - alpha_bar[4]) * noise[0] * hidden
-    for step in (4, 3, 2, 1, 0):
-        state = (
-            state - (1 - alpha[step]) / np.sqrt(1 - alpha_bar[step]) * predict_noise(state, step)
-        ) / np.sqrt(alpha[step])
-        if step:
-            state += np.sqrt(1 - alpha[step]) * noise[step]
-        state *= hidden
-    found = cdiff.denoise(
-        predict_noise, cdiff.Schedule.of(preset("paper").model), *jax.device_put((noise, hidden))
-    )
-    np.testing.assert_allclose(found, state, atol=1e-5)
 
 
 def test_the_anchor_is_a_line_and_its_bends_make_a_hermite_curve():

@@ -11,6 +11,7 @@ from tests.helpers import micro, random_scene, random_weights
 from unimtd_jax.config import Court, LossConfig, preset
 from unimtd_jax.model.losses import total_loss
 from unimtd_jax.model.unimtd import UniMTD
+from unimtd_jax.scene import Guidance
 
 KEY = jax.random.key(1)
 COURT = Court((0, 0), 8.0, 0.2, 10.0, "m", (0, 1, 1, 2, 2, 2, 2), identities=False)
@@ -20,8 +21,18 @@ LITERAL = {
     "model__knots": 1,
     "model__hypotheses": 1,
     "model__cosines": 0,
+    "model__nearness": False,
+    "model__blockwise_router": True,
+    "model__corrector": False,
+    "model__radius_noise": False,
+    "model__gated_denoiser": False,
 }
-GENERAL = {"model__relative": True, "model__turned": True, "model__precise": True}
+GENERAL = {
+    "model__relative": True,
+    "model__turned": True,
+    "model__precise": True,
+    "model__guided": True,
+}
 VARIANTS = {
     "any unit": (micro(**GENERAL, model__blocks=3), None),
     "identities": (micro(), dataclasses.replace(COURT, identities=True)),
@@ -96,6 +107,24 @@ def test_padding_and_the_rest_of_the_batch_change_nothing():
     )
 
 
+def test_an_untrained_guided_model_answers_with_the_guides_own_fill():
+    model, scene = UniMTD(micro(**GENERAL).model), random_scene()
+    rng = np.random.default_rng(0)
+    path, bends, traits = (rng.normal(size=each.shape) for each in Guidance.none(2, 50, 7))
+    traits[..., 0] = np.arange(7) != 3
+    guided = dataclasses.replace(scene, guidance=Guidance(path, bends, traits))
+
+    @jax.jit
+    def estimates():
+        variables = model.init(KEY, scene, KEY)
+        return [model.apply(variables, each, KEY).xy for each in (guided, scene)]
+
+    with_guides, without = jax.device_get(estimates())
+    has_guide = scene.hidden & scene.observed.any(1, keepdims=True) & (np.arange(7) != 3)
+    np.testing.assert_allclose(with_guides[has_guide], path[has_guide], atol=1e-4)
+    np.testing.assert_allclose(with_guides[:, :, 3], without[:, :, 3], atol=1e-4)
+
+
 def test_unseen_team_mates_share_an_estimate_but_not_their_samples():
     prediction = sampler("any unit")(random_scene())
     np.testing.assert_allclose(prediction.xy[:, :, 1], prediction.xy[:, :, 2], atol=1e-3)
@@ -141,7 +170,7 @@ def loss_of(model, measured):
     scene = random_scene()
     truth = dataclasses.replace(scene, observed=scene.present)
 
-    config = LossConfig(twin_every=1, sparse=0.5, relative=0.5)
+    config = LossConfig(twin_every=1, sparse=0.5, relative=0.5, final=0.2, endpoint=1)
 
     def loss(params):
         variables = {"params": params, "measured": measured}
@@ -154,9 +183,8 @@ def loss_of(model, measured):
     "config, court, unused",
     [
         (micro(**GENERAL), None, set()),
-        # The one start is all zeros.
-        (micro(**LITERAL, model__remat=True, model__adaptive_router=False), COURT, {"from_start"}),
-        # Only the anchor, the starts and CDiff read the summary.
+        # Only our own additions read the summary.
+        (micro(**LITERAL, model__remat=True, model__adaptive_router=False), COURT, {"summary"}),
         (preset("lstm", {"model.width": 8, "model.blocks": 1}), COURT, {"summary"}),
     ],
     ids=["any unit", "as printed", "lstm"],

@@ -100,7 +100,9 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(unimtd, corpus
         loop.meshes.put,
     )
     monkeypatch.setattr(
-        loop.meshes, "put", lambda part, sharding: put(part._replace(xy=part.xy * 1e37), sharding)
+        loop.meshes,
+        "put",
+        lambda part, sharding: put((part[0]._replace(xy=part[0].xy * 1e37), None), sharding),
     )
     with np.errstate(over="ignore"):
         assert "not finite by step 32" in unimtd(*command(corpus, "run"), fails=True)
@@ -136,6 +138,7 @@ def test_general_fine_tunes_on_a_file_with_gaps_and_unequal_clips(unimtd):
         "--init=general",
         "--steps=60",
         "--batch_size=4",
+        "--scenes.recordings=3",
     )
     scores = [
         line["score"]

@@ -149,7 +149,11 @@ def test_the_train_step_and_the_sampler_lower_for_accelerators():
     platforms, scene = ("tpu", "cuda"), random_scene()
     step = jax.export.export(stepper.advance, platforms=platforms)(*inputs)
     assert step.platforms == platforms and "bf16" in step.mlir_module()
-    sampler = Sampler(task.model, random_weights(task.model, scene, jax.random.key(0), 1))
+    sampler = Sampler(
+        task.model,
+        random_weights(task.model, scene, jax.random.key(0), 1),
+        meshes.make_mesh(micro().mesh),
+    )
     sample = jax.export.export(sampler.program, platforms=platforms)(
         sampler.variables, scene, np.zeros(2, np.uint32), None, samples=20
     )

@@ -1,21 +1,28 @@
 """usage: unimtd complete IN --out=OUT [--checkpoint=NAME_OR_DIR] [--samples=K] [--horizon=H]
 
 Fills gaps, recovers hidden agents and forecasts. IN is a table (CSV, Parquet, .xlsx), tracker
-text or .npz. Your rows, columns and observed values are kept as they are.
+text or .npz. Your rows, columns and observed values are kept as they are. If IN is a folder, each
+file in it is written to the folder OUT, and a rerun skips those that are done.
 
   unimtd complete match.csv --out=full.csv --fps=25 --plot=full.png
+  unimtd complete season --out=full_season --fps=25
 """
 
+import functools
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from absl import flags
 
-from unimtd_jax.cli import common
+import unimtd_jax
+from unimtd_jax.cli import common, folder
+from unimtd_jax.errors import InputError
 from unimtd_jax.io.options import ROW_OPTIONS
 
 if TYPE_CHECKING:
+    from unimtd_jax.inference.completer import Completer
     from unimtd_jax.io.recording import Recording
     from unimtd_jax.tracks import Result
 
@@ -23,7 +30,7 @@ _PITCH_OF_UNIT = {"ft": "basketball", "yd": "football", "px": "image"}
 
 
 def define(values: flags.FlagValues) -> None:
-    common.define(values, "out", str, "The file to write.")
+    common.define(values, "out", str, "The file or folder to write.")
     common.define(
         values, "checkpoint", str, "general, soccer_u, nba, nfl, or a training folder.", "general"
     )
@@ -36,10 +43,34 @@ def define(values: flags.FlagValues) -> None:
         values, "plot", str, "Also draw the first scene to this .png, .svg, .pdf or .gif."
     )
     common.define_reading(values, *ROW_OPTIONS)
+    common.define_hosts(values)
 
 
 def run(values: flags.FlagValues, inputs: list[str]) -> None:
-    out = Path(common.required(values, "out"))
+    load = functools.cache(functools.partial(_load, values.checkpoint))
+    work = functools.partial(_complete, values, load)
+    if not folder.is_folder(values, inputs):
+        work(inputs, Path(common.required(values, "out")))
+        return
+    if values.plot:
+        raise InputError("--plot draws one file, and not a folder. Use `unimtd plot` afterwards.")
+    paths = folder.this_hosts_files(values, Path(inputs[0]))
+    common.read_options(values, *ROW_OPTIONS)  # Bad flags and models are refused once.
+    load()
+    folder.each_file(values, Path(inputs[0]), paths, work)
+
+
+def _load(checkpoint: str) -> "Completer":
+    from unimtd_jax import compilation, weights
+    from unimtd_jax.inference.completer import Completer
+
+    compilation.use_cache()
+    return Completer(*weights.load(checkpoint, "complete"), this_host=True)
+
+
+def _complete(
+    values: flags.FlagValues, load: Callable[[], "Completer"], inputs: list[str], out: Path
+) -> None:
     common.check_outputs(inputs, out, values.plot)
     if values.plot:
         from unimtd_jax import plot
@@ -49,9 +80,7 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
     recording.check_output(out, values.samples)
     print(recording.describe(), file=sys.stderr)
 
-    import unimtd_jax
-
-    model = unimtd_jax.load(values.checkpoint)
+    model = load()
     request = (recording.tracks, values.samples, values.seed)
     if values.denoise:
         from unimtd_jax.inference.denoise import complete_noisy

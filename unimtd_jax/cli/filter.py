@@ -1,39 +1,49 @@
 """usage: unimtd filter IN --out=OUT [--checkpoint=NAME_OR_DIR]
 
 Cleans noisy tracks with outliers and dropouts, and follows hidden ones by those still seen, using
-only the past. IN is any file that `complete` reads, or - for a stream, in which each JSON line on
-stdin is answered at once on stdout.
+only the past. IN is any file or folder that `complete` reads, or - for a stream, in which each JSON
+line on stdin is answered at once on stdout.
 
   unimtd filter tracks.csv --out=clean.csv
   echo '{"frame": 7, "tracks": {"a": [1.0, 2.0], "b": null}}' | unimtd filter -
 """
 
+import functools
 import sys
 from pathlib import Path
 
 from absl import flags
 
 import unimtd_jax
-from unimtd_jax.cli import common
+from unimtd_jax.cli import common, folder
 from unimtd_jax.errors import InputError
 
 _ROW_OPTIONS = ("every", "max_gap")
 
 
 def define(values: flags.FlagValues) -> None:
-    common.define(values, "out", str, "The file to write.")
+    common.define(values, "out", str, "The file or folder to write.")
     common.define(values, "checkpoint", str, "online, pedestrian, or a training folder.", "online")
     common.define(
         values, "patience", int, "In a stream, forget an id after this many frames without it.", 250
     )
     common.define_reading(values, *_ROW_OPTIONS)
+    common.define_hosts(values)
 
 
 def run(values: flags.FlagValues, inputs: list[str]) -> None:
-    if inputs == ["-"]:
+    if folder.is_folder(values, inputs):
+        paths = folder.this_hosts_files(values, Path(inputs[0]))
+        common.read_options(values, *_ROW_OPTIONS)  # Bad flags and models are refused once.
+        unimtd_jax.load_filter(values.checkpoint)
+        folder.each_file(values, Path(inputs[0]), paths, functools.partial(_filter, values))
+    elif inputs == ["-"]:
         _serve(values)
-        return
-    out = Path(common.required(values, "out"))
+    else:
+        _filter(values, inputs, Path(common.required(values, "out")))
+
+
+def _filter(values: flags.FlagValues, inputs: list[str], out: Path) -> None:
     common.check_outputs(inputs, out)
     recording = common.read_recording(values, inputs, *_ROW_OPTIONS)
     recording.check_output(out, 0)

@@ -37,11 +37,11 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
     if not inputs or out.suffix != ".npz":
         raise InputError("Name the files or folders to read, and an --out that ends in .npz.")
 
-    from unimtd_jax import compilation
-    from unimtd_jax.data import recipes, sources
+    from unimtd_jax import compilation, files
+    from unimtd_jax.data import recipes
 
     compilation.use_cache()
-    paths = [path for each in inputs for path in sources.files_in(Path(each))]
+    paths = [path for each in inputs for path in files.files_in(Path(each))]
     common.check_outputs(paths, out)
     corpus = recipes.prepare(
         recipes.in_view(paths, values.view) if values.view else paths,

@@ -7,23 +7,10 @@ from pathlib import Path
 from unimtd_jax import files
 from unimtd_jax.data.corpus import Corpus
 from unimtd_jax.data.simulate import SIMULATORS
-from unimtd_jax.errors import InputError
 from unimtd_jax.io.options import ReadOptions
 
 # A recording is cut into at least this many clips, so that some can be held out.
 _LEAST_CLIPS = 12
-
-
-def files_in(path: Path) -> list[Path]:
-    """The file itself, or those anywhere within a folder."""
-    if not path.exists():
-        raise InputError(f"There is no file or folder {path}.")
-    found = (
-        sorted(each for each in path.rglob("[!.]*") if each.is_file()) if path.is_dir() else [path]
-    )
-    if not found:
-        raise InputError(f"The folder {path} is empty.")
-    return found
 
 
 def as_corpus(path: Path) -> Corpus | None:
@@ -44,7 +31,8 @@ def load_sources(names: Sequence[str], options: ReadOptions) -> dict[str, list[C
     for name in names:
         path = Path(os.path.expandvars(name))
         corpora = [
-            _load(each, options) for each in ([path] if name in SIMULATORS else files_in(path))
+            _load(each, options)
+            for each in ([path] if name in SIMULATORS else files.files_in(path))
         ]
         sources.setdefault(path.resolve().name, []).extend(corpora)
     return sources

@@ -23,6 +23,7 @@ from unimtd_jax.io.arrays import ArrayRecording
 from unimtd_jax.io.options import ReadOptions
 from unimtd_jax.io.pitch import Pitch
 from unimtd_jax.io.recording import Recording
+from unimtd_jax.mesh import make_mesh
 from unimtd_jax.model.unimtd import UniMTD
 from unimtd_jax.scene import Scene
 from unimtd_jax.tracks import NO_TEAM, Result, Tracks
@@ -59,10 +60,12 @@ class Completer:
         mesh: MeshConfig | None = None,
         refine: bool = True,
         diffuse: bool = True,
+        this_host: bool = False,
     ) -> None:
         self.card, self.variables = card, variables
         self.module = UniMTD(card.config.model, card.court)
-        self.sampler = Sampler(self.module, variables, mesh, refine, diffuse)
+        devices = make_mesh(mesh or MeshConfig(), this_host)
+        self.sampler = Sampler(self.module, variables, devices, refine, diffuse)
 
     def complete(
         self,

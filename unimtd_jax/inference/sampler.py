@@ -4,13 +4,17 @@ import functools
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Float, UInt32
 
 from unimtd_jax import mesh as meshes
-from unimtd_jax.config import MeshConfig
 from unimtd_jax.model.unimtd import Prediction, UniMTD
 from unimtd_jax.scene import Scene
 from unimtd_jax.weights import Variables
+
+# Windows for each device. A CPU gains nothing past the first, and an accelerator needs the largest.
+_BATCH_SIZES = (16, 256, 1024)
+_MOST_PADDING = 2
 
 
 class Sampler:
@@ -20,14 +24,14 @@ class Sampler:
         self,
         model: UniMTD,
         variables: Variables,
-        mesh: MeshConfig | None = None,
+        mesh: Mesh,
         refine: bool = True,
         diffuse: bool = True,
     ) -> None:
-        self.model, self.mesh = model, meshes.make_mesh(mesh or MeshConfig())
+        self.model, self.mesh = model, mesh
         self.variables = meshes.put(variables, meshes.by_weight(self.mesh, variables))
         # With several hosts, each one gets the whole result.
-        spread = meshes.by_scene if jax.process_count() == 1 else meshes.replicated
+        spread = meshes.replicated if mesh.is_multi_process else meshes.by_scene
         self.program = jax.jit(
             functools.partial(_sample, model, refine, diffuse),
             static_argnames="samples",
@@ -36,8 +40,10 @@ class Sampler:
 
     def batch_size(self, windows: int) -> int:
         """One of a few sizes, so that a new file rarely compiles again."""
-        many = 16 if jax.default_backend() == "cpu" or windows <= 64 * self.mesh.size else 256
-        return self.mesh.size * (1 if windows <= self.mesh.size else many)
+        each = windows / self.mesh.size
+        sizes = _BATCH_SIZES[:1] if jax.default_backend() == "cpu" else _BATCH_SIZES
+        many = max(size for size in sizes if size <= max(_MOST_PADDING * each, sizes[0]))
+        return self.mesh.size * (many if each > 1 else 1)
 
     def __call__(
         self,

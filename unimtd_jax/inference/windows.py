@@ -96,7 +96,7 @@ def cut_windows(
             tracks, filled, track[some], middle[some], span[window[some]].max() / 2, slots + 1
         )
     place = tracks.values_at(filled, track, middle)
-    group = _split_crowds(window, place, near[:, -1] >= 0, int(_MOST_ASKING * slots))
+    group = _split_crowds(window, place, near[:, -1] >= 0, int(_MOST_ASKING * slots) or 1)
     members, slot = _fill_slots(group, track, near, distance, slots, identity)
     of_group = window[np.unique(group, return_index=True)[1]]
     order = np.argsort(group[visit], kind="stable")

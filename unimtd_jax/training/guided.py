@@ -43,7 +43,7 @@ def guided_scenes(
         )
         tracks, hidden = gappy_recording(list(alike), rng)
         if (hidden & tracks.observed).any() and (~hidden & tracks.observed).any():
-            found.append(_scenes_of(tracks, hidden, config.model.window, slots, rng))
+            found.append(scenes_of(tracks, hidden, config.model.window, slots, rng))
     return jax.tree.map(lambda *each: np.concatenate(each), *found) if found else None
 
 
@@ -54,9 +54,10 @@ def draw_guided(key: PRNGKeyArray, scenes: Batch, count: int, backwards: float) 
     return augment_guided(augment_key, truth, visible, backwards)
 
 
-def _scenes_of(
+def scenes_of(
     whole: Tracks, hidden: RowFlags, frames: int, slots: int, rng: np.random.Generator
 ) -> Batch:
+    """Some windows around the `hidden` rows, which the guides fill without seeing them."""
     tracks = whole.hiding(hidden)
     gaps = Gaps.of(tracks, tracks.wanted)
     off_camera = camera.off_camera_share(tracks, gaps)

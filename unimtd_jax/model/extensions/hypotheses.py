@@ -121,6 +121,12 @@ def winner_takes_all(
     return terms, winners[:, :, :1]
 
 
+def best_endpoint(proposal: Proposal, target: Paths, weight: PointValues) -> Scalar:
+    """The error of whichever start ends nearest, as the field picks it. `weight` marks the ends."""
+    distance = length(to_paths(proposal, proposal.starts) - target[:, :, None])
+    return jnp.einsum("bnkt,bnt->bnk", distance, weight).min(-1).sum()
+
+
 def length_error(path: Paths, target: Paths, known: PointFlags, weight: PointValues) -> Scalar:
     """Distance alone prefers paths that are shorter than real ones."""
     extra = (length(jnp.diff(path)) - length(jnp.diff(target))) * (known[..., 1:] & known[..., :-1])

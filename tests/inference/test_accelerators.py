@@ -1,0 +1,36 @@
+"""What an accelerator needs of inference, as far as a CPU can check it."""
+
+import jax
+import numpy as np
+import pytest
+
+from tests.helpers import curves, random_scene
+from unimtd_jax.inference import network
+from unimtd_jax.inference.sampler import Sampler
+
+
+@pytest.mark.parametrize("windows, size", [(1, 1), (30, 16), (200, 256), (50_000, 1024)])
+def test_an_accelerator_gets_large_batches(general, monkeypatch, windows, size):
+    assert general.sampler.batch_size(windows) <= 16
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert general.sampler.batch_size(windows) == size
+
+
+def test_batches_are_sent_before_earlier_ones_are_waited_for(general, monkeypatch):
+    events, send, keep = [], Sampler.__call__, network.Network._keep
+    monkeypatch.setattr(Sampler, "__call__", lambda *given: events.append("s") or send(*given))
+    monkeypatch.setattr(network.Network, "_keep", lambda *given: events.append("w") or keep(*given))
+    xy = curves(2, 3000)
+    xy[20::30] = np.nan
+    general.complete(xy)
+    assert "ssssw" + "sw" * 2 in "".join(events)
+
+
+def test_the_lowered_sampler_never_calls_back_to_the_host(general):
+    sampler = general.sampler
+    program = jax.export.export(sampler.program, platforms=("cuda", "tpu"))(
+        sampler.variables, random_scene(), np.zeros(2, np.uint32), None, samples=20
+    )
+    text = program.mlir_module()
+    assert "dot_general" in text
+    assert not any(word in text for word in ("callback", "infeed", "outfeed", "stablehlo.send"))
