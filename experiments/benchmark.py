@@ -3,7 +3,7 @@
 pip install ".[benchmark]"
 python -m experiments.benchmark
 
-On an accelerator, `--parts=device` gives the figures for the model alone.
+On an accelerator, run `python -m experiments.accelerator` first.
 """
 
 import importlib.util
@@ -287,6 +287,10 @@ TABLES = {
 }
 
 
+def table(name: str, folder: Path) -> str:
+    return tabulate(list(TABLES[name](folder)), "firstrow", "github", disable_numparse=True)
+
+
 def main(_: list[str]) -> None:
     hardware = json.dumps(
         {
@@ -297,10 +301,8 @@ def main(_: list[str]) -> None:
     )
     with tempfile.TemporaryDirectory() as folder:
         for name in PARTS.value:
-            table = tabulate(
-                list(TABLES[name](Path(folder))), "firstrow", "github", disable_numparse=True
-            )
-            runs.publish(f"speed_{name}", f"# Speed: {name}", f"`{hardware}`", table)
+            found = table(name, Path(folder))
+            runs.publish(f"speed_{name}", f"# Speed: {name}", f"`{hardware}`", found)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from scipy.optimize import minimize
 
 from unimtd_jax.guides.gaps import Batch, Gaps
@@ -27,6 +27,7 @@ _FIRST_MEMORIES, _FIRST_NOISES = (1, 0.4, 0.3), (1e-8, 1e-5, 1e-3)
 _SEARCH_FACTORS = (2, 10, 10, 10)
 _SHORT_SEARCH, _LONG_SEARCH = 25, 50
 _LARGEST_LOG = 40
+_LAG_RESOLUTION = 2.0**30  # Parts of a step. Lags that differ by less differ only by rounding.
 
 
 class Kernel(NamedTuple):
@@ -53,6 +54,40 @@ class Kernel(NamedTuple):
         return linear * r + (b + r * (c + d * r)) * decay - b + fast * np.expm1(-_FAST_SPEEDUP * r)
 
 
+class _Kriging(NamedTuple):
+    """Ordinary kriging of some gaps. The last equation makes the weights sum to 1."""
+
+    exists: Bool[np.ndarray, "batch support"]
+    # From the support to itself and to the rows asked for; 0 where either does not exist.
+    lag: Float[np.ndarray, "batch support support+length"] | Float[np.ndarray, " distinct"]
+    which: Int[np.ndarray, "batch support support+length"] | None = None  # Of the distinct lags.
+
+    @classmethod
+    def of(cls, tracks: Tracks, batch: Batch) -> "_Kriging":
+        time, exists = tracks.time[batch.support_and_rows], batch.gaps.support >= 0
+        counts = np.c_[exists, np.ones(batch.rows.shape, bool)]
+        lag = np.abs(time[:, : exists.shape[1], None] - time[:, None])
+        return cls(exists, lag * (exists[..., None] & counts[:, None]))
+
+    def for_many_kernels(self, step: float) -> "_Kriging":
+        """Regular tracks have few distinct lags, and each then needs working out only once."""
+        distinct, which = np.unique(np.rint(self.lag / step * _LAG_RESOLUTION), return_inverse=True)
+        return self._replace(lag=distinct * step / _LAG_RESOLUTION, which=which)
+
+    def sides(self, kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:
+        """The matrix, and a right-hand side for each row."""
+        variogram = kernel.variogram(self.lag)
+        if self.which is not None:
+            variogram = variogram.take(self.which)
+        count, size, columns = variogram.shape
+        both = np.ones((count, size + 1, columns + 1))
+        both[:, :-1, :size], both[:, :-1, size + 1 :] = variogram[..., :size], variogram[..., size:]
+        both[:, range(size), range(size)] = -np.where(self.exists, kernel.noise + _LEAST_NOISE, 1)
+        both[:, -1, :size] = both[:, :-1, size] = self.exists
+        both[:, -1, size] = 0
+        return both[..., : size + 1], both[..., size + 1 :]
+
+
 class Smoother(NamedTuple):
     """The process's mean in some gaps, as a weighted sum of their support."""
 
@@ -62,18 +97,8 @@ class Smoother(NamedTuple):
 
     @classmethod
     def of(cls, tracks: Tracks, batch: Batch, kernel: Kernel) -> "Smoother":
-        """Ordinary kriging: the last equation makes the weights sum to 1."""
-        known, exists = tracks.time[batch.support], batch.gaps.support >= 0
-        count, size = exists.shape
-        system = np.zeros((count, size + 1, size + 1))
-        both = exists[:, None] & exists[:, :, None]
-        system[:, :-1, :-1] = kernel.variogram(known[:, None] - known[:, :, None]) * both
-        system[:, range(size), range(size)] = -np.where(exists, kernel.noise + _LEAST_NOISE, 1)
-        system[:, -1, :-1] = system[:, :-1, -1] = exists
-        asked = np.ones((count, size + 1, batch.rows.shape[1]))
-        lag = known[:, :, None] - tracks.time[batch.rows][:, None]
-        asked[:, :-1] = kernel.variogram(lag) * exists[:, :, None]
-        weights = np.linalg.solve(system, asked)[:, :-1].swapaxes(1, 2)
+        matrix, asked = _Kriging.of(tracks, batch).sides(kernel)
+        weights = np.linalg.solve(matrix, asked)[:, :-1].swapaxes(1, 2)
         return cls(batch, weights, tracks.position[batch.support])
 
     def fill(self, values: np.ndarray) -> Float[np.ndarray, "batch length columns"]:
@@ -112,13 +137,18 @@ def choose_kernel(tracks: Tracks, trials: Gaps, truth: Positions) -> Kernel:
         )
         for batch in trials.batches(_SEARCH_ROWS)
     ]
+    step = float(np.median(tracks.step))
+    systems = [_Kriging.of(tracks, batch).for_many_kernels(step) for batch in batches]
 
     @functools.cache
     def error(kernel: Kernel) -> float:
         throughout = at_edges = 0.0
-        for batch in batches:
-            smoother = Smoother.of(tracks, batch, kernel)
-            miss = np.linalg.norm(smoother.fill(smoother.observed) - truth[batch.rows], axis=-1)
+        for batch, system in zip(batches, systems, strict=True):
+            (matrix, asked), observed = system.sides(kernel), tracks.position[batch.support]
+            # Solving for the coordinates, rather than for the rows, takes fewer columns.
+            relative = np.pad(observed - observed[:, :1], ((0, 0), (0, 1), (0, 0)))
+            found = observed[:, :1] + asked.mT @ np.linalg.solve(matrix, relative)
+            miss = np.linalg.norm(found - truth[batch.rows], axis=-1)
             totals = np.nansum(miss[:, 2:], 1) * batch.gaps.length / (miss.shape[1] - 2)
             throughout += (totals**_TRIAL_POWER).sum()
             at_edges += np.nansum(miss[:, :2])

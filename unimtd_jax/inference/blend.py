@@ -16,13 +16,13 @@ COVERAGE = 0.9
 # Weights are kept for short gaps, long gaps and open ends. These hold before any trial.
 _INNER_PRIOR = {"pchip": 0.15, "cautious companions": 0.2, "cautious precedents": 0.3}
 _PRIOR = (_INNER_PRIOR, _INNER_PRIOR, {"velocity": 0.7})
-# That of the correction from a network that has not seen the guides.
-_UNGUIDED_PRIOR = (0.5, 0.5, 0.6)
+# That of the network's correction, if it has seen the guides and if it has not.
+_GUIDED_PRIOR, _UNGUIDED_PRIOR = (0.8, 0.8, 0.6), (0.5, 0.5, 0.6)
 _PRIOR_SPREAD = (1, 1, 0.9)  # Of the samples, over the network's own.
 # The weights' prior covariance: short gaps and long ones differ less than files do.
 _WEIGHT_COVARIANCE = np.array([[0.5, 0.36, 0], [0.36, 0.5, 0], [0, 0, 0.15]])
 # The guides have been weighed once by the time that the network is, so this much of it is left.
-_SECOND_WEIGHING = 0.1
+_SECOND_WEIGHING = 0.4
 # That of the log radius's terms: one for each kind of gap, and then those of `_radius_terms`.
 _RADIUS_COVARIANCE = np.diag([0.09, 0.09, 0.3, 0.09, 0.09, 0.09])
 _RADIUS_COVARIANCE[:2, :2] += 0.5
@@ -84,9 +84,10 @@ class Blend(NamedTuple):
     def heard(self) -> list[str]:
         return [name for name, each in zip(OPINIONS, self.weights.T, strict=True) if each.any()]
 
-    def with_network(self, trusted: bool) -> "Blend":
-        """These guides, and all or a part of the network's correction to them."""
-        weight = np.ones(len(_PRIOR)) if trusted else _UNGUIDED_PRIOR
+    def with_network(self, guided: bool) -> "Blend":
+        """These guides, and a part of the network's correction to them; without any, all of it."""
+        prior = _GUIDED_PRIOR if guided else _UNGUIDED_PRIOR
+        weight = prior if self.heard else np.ones(len(prior))
         return self._replace(weights=np.c_[self.weights[:, :-1], weight])
 
     def off_camera(self, share: float, prior: "Blend") -> "Blend":

@@ -14,6 +14,7 @@ from flax import traverse_util
 from jaxtyping import Array, Complex, Float, Int
 
 from unimtd_jax import files
+from unimtd_jax.compilation import TracedOnce
 from unimtd_jax.filter.coasting import (
     COARSE,
     COMPANIONS,
@@ -167,19 +168,27 @@ def unpack_gaps(packed: Any) -> Gaps:
 
 
 class Coaster:
-    """The shipped coasting model, which serves every filter. It runs where `variables` lie."""
+    """The shipped coasting model, for every filter. It runs on `device`, or the default one."""
 
-    def __init__(self, variables: Any, plan_sizes: tuple[int, ...], sizes: tuple[int, ...]) -> None:
-        self._variables, self._plan_sizes, self._sizes = variables, plan_sizes, sizes
+    def __init__(
+        self, plan_sizes: tuple[int, ...], sizes: tuple[int, ...], device: Any = None
+    ) -> None:
+        self._variables = jax.device_put(shipped_variables(), device)
+        self._plan_sizes, self._sizes = plan_sizes, sizes
+        self._plan, self._follow = _TRACED_ONCE if device is None else _JITTED
 
     def plan(self, gaps: Float[np.ndarray, "gaps columns"]) -> Float[np.ndarray, "gaps plan"]:
-        return in_blocks(functools.partial(_plan, self._variables), self._plan_sizes, gaps)
+        return in_blocks(
+            lambda *block: self._plan(self._variables, *block)[0], self._plan_sizes, gaps
+        )
 
     def follow(
         self, anchors: Anchors, plans: np.ndarray, news: np.ndarray
     ) -> tuple[Complex[np.ndarray, " gaps"], Float[np.ndarray, "gaps 3"]]:
         """The mean and the covariance."""
-        out = in_blocks(functools.partial(_follow, self._variables), self._sizes, plans, news)
+        out = in_blocks(
+            lambda *block: self._follow(self._variables, *block)[0], self._sizes, plans, news
+        )
         forward, sideways, along, across = out.T
         x, y = anchors.axis.real, anchors.axis.imag
         added = [
@@ -196,16 +205,18 @@ def shipped_variables() -> Any:
     return traverse_util.unflatten_dict(files.read_arrays(WEIGHTS), sep="/")
 
 
-@jax.jit
-def _plan(variables: Any, gaps: Array) -> Array:
-    return pack(Coasting().apply(variables, unpack_gaps(gaps), method="plan"))
+def _plan(variables: Any, gaps: Array) -> tuple[Array]:
+    return (pack(Coasting().apply(variables, unpack_gaps(gaps), method="plan")),)
 
 
-@jax.jit
-def _follow(variables: Any, plans: Array, news: Array) -> Array:
+def _follow(variables: Any, plans: Array, news: Array) -> tuple[Array]:
     plan = functools.partial(Coasting().apply, method="plan")
     like = jax.eval_shape(plan, variables, _ONE_GAP)
-    return pack(Coasting().apply(variables, unpack(plans, like), news, method="follow"))
+    return (pack(Coasting().apply(variables, unpack(plans, like), news, method="follow")),)
+
+
+_JITTED: tuple[Any, Any] = jax.jit(_plan), jax.jit(_follow)
+_TRACED_ONCE = TracedOnce(_plan), TracedOnce(_follow)
 
 
 def _inverse(axis: np.ndarray) -> np.ndarray:

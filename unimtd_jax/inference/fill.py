@@ -53,6 +53,8 @@ def _with_guides(
 
     def ask_the_network(tracks: Tracks, found: evidence.Evidence, off_camera: float) -> Answer:
         steered = lessons.steer(tracks, found, off_camera)
+        if not off_camera:  # The guides know little beyond a track's end, and mislead a forecast.
+            steered.traits[found.gaps.edges < 2] = 0
         answer = network.answer(
             tracks, found.gaps, steered.path, found.smoothers, steered if guided else None
         )
@@ -62,7 +64,7 @@ def _with_guides(
 
     blend = prior = lessons.blend
     if "network" in heard:
-        blend = prior = blend.with_network(trusted=guided or not has_guides)
+        blend = prior = blend.with_network(guided)
     if tried:
         drawn, found = tried
         answer = ask_the_network(drawn.tracks, found, 0)

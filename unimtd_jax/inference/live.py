@@ -50,8 +50,7 @@ class LivePlane:
     def __init__(self, module: cycle.Cycle, variables: Any) -> None:
         cpu = jax.local_devices(backend="cpu")[0]
         self._step = functools.partial(_step, module, jax.device_put(variables, cpu))
-        weights = jax.device_put(coasting.shipped_variables(), cpu)
-        self._coaster = Coaster(weights, _PLAN_SIZES, _FOLLOW_SIZES)
+        self._coaster = Coaster(_PLAN_SIZES, _FOLLOW_SIZES, cpu)
         self.in_seconds = False
         self._crowd, self._crowd_time = np.zeros(2, complex), 0.0  # Its drift and its centre.
         columns = jax.eval_shape(pack, cycle.blank_state(module.config, 1)).shape[1]

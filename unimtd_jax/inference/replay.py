@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from tqdm import tqdm
 
+from unimtd_jax.compilation import TracedOnce
 from unimtd_jax.filter import cycle
 from unimtd_jax.filter.coasting import LAGS
 from unimtd_jax.inference import coasting
@@ -33,7 +34,7 @@ def replay(
 ) -> Posterior:
     """The estimate at each row of `tracks`, from the positions `plane`."""
     posterior = cycle_posterior(module, variables, tracks, plane)
-    coaster = Coaster(jax.device_put(coasting.shipped_variables()), _PLAN_SIZES, _FOLLOW_SIZES)
+    coaster = Coaster(_PLAN_SIZES, _FOLLOW_SIZES)
     log = SightingLog(tracks, posterior)
     for batch in log.batches():
         anchors, described, companions = log.describe(batch)
@@ -204,17 +205,22 @@ def _run_in_lanes(
     outputs = []
     for call in tqdm(range(calls), desc="filter", unit="block", delay=3, leave=False):
         frames = cycle.Frame(positions[call], intervals[call], seconds, fresh[call])  # type: ignore[arg-type]
-        state, output = _scan(module, variables, state, frames)
+        output, *state = _scanner(module)(variables, tuple(state), frames)
         outputs.append(output)
     return np.concatenate(jax.device_get(outputs)).reshape(-1, COLUMNS).take(cell, 0)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.cache
+def _scanner(module: cycle.Cycle) -> TracedOnce:
+    return TracedOnce(_scan, module)
+
+
 def _scan(
-    module: cycle.Cycle, variables: Any, state: cycle.FilterState, frames: cycle.Frame
-) -> tuple[cycle.FilterState, Array]:
-    state, (belief, _) = cycle.run(module, variables, state, frames)
-    return state, jax.vmap(Posterior.pack)(belief)
+    module: cycle.Cycle, variables: Any, state: tuple, frames: cycle.Frame
+) -> tuple[Array, ...]:
+    """The packed posteriors, and then the fields of the next state."""
+    state, (belief, _) = cycle.run(module, variables, cycle.FilterState(*state), frames)
+    return jax.vmap(Posterior.pack)(belief), *state
 
 
 def _cells(length: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, UInt32
 
 from unimtd_jax import mesh as meshes
+from unimtd_jax.compilation import TracedOnce
 from unimtd_jax.model.unimtd import Prediction, UniMTD
 from unimtd_jax.scene import Scene
 from unimtd_jax.weights import Variables
@@ -34,8 +35,11 @@ class Sampler:
         spread = meshes.replicated if mesh.is_multi_process else meshes.by_scene
         self.program = jax.jit(
             functools.partial(_sample, model, refine, diffuse),
-            static_argnames="samples",
+            static_argnums=0,
             out_shardings=spread(self.mesh),
+        )
+        self._on_one_device = functools.cache(
+            functools.partial(TracedOnce, _sample, model, refine, diffuse)
         )
 
     def batch_size(self, windows: int) -> int:
@@ -53,19 +57,21 @@ class Sampler:
         samples: int = 0,
     ) -> Prediction:
         """Takes host arrays, whose batch divides by the devices. Returns without waiting."""
+        if self.mesh.size == 1:
+            return Prediction(*self._on_one_device(samples)(self.variables, scene, seeds, quantile))
         inputs = meshes.put((scene, seeds, quantile), meshes.by_scene(self.mesh))
-        return self.program(self.variables, *inputs, samples=samples)
+        return self.program(samples, self.variables, *inputs)
 
 
 def _sample(
     model: UniMTD,
     refine: bool,
     diffuse: bool,
+    samples: int,
     variables: Variables,
     scene: Scene,
     seeds: UInt32[Array, " batch"],
     quantile: Array | None,
-    samples: int,
 ) -> Prediction:
     keys = jax.vmap(jax.random.key)(seeds)
     return model.apply(variables, scene, keys, samples, quantile, refine, diffuse)  # type: ignore[return-value]

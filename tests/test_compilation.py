@@ -1,0 +1,34 @@
+import jax
+import numpy as np
+import pytest
+
+from unimtd_jax.compilation import TracedOnce
+
+TRACES = []
+
+
+def scaled(factor, values):
+    TRACES.append(factor)
+    return (factor * values["x"],)
+
+
+@pytest.fixture
+def cache(tmp_path):
+    earlier = jax.config.jax_compilation_cache_dir
+    jax.jit(lambda: 0)()  # JAX's own cache settles on its folder at the first compilation.
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path / "cache"))
+    TRACES.clear()
+    yield tmp_path / "cache"
+    jax.config.update("jax_compilation_cache_dir", earlier)
+
+
+def test_a_function_is_traced_again_only_for_other_statics_or_shapes(cache):
+    for factor, size in ((2, 3), (2, 3), (5, 3), (2, 4), (5, 3)):
+        (found,) = TracedOnce(scaled, factor)({"x": np.ones(size, np.float32)})
+        np.testing.assert_array_equal(found, np.full(size, factor))
+    assert TRACES == [2, 5, 2]
+
+
+def test_a_cache_that_cannot_be_written_stops_nothing(cache):
+    cache.write_text("A file, where the folder should be")
+    assert TracedOnce(scaled, 3)({"x": np.ones((), np.float32)}) == (3,)
