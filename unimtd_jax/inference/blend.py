@@ -15,9 +15,9 @@ from unimtd_jax.tracks import Positions, Tracks
 COVERAGE = 0.9
 # Weights are kept for short gaps, long gaps and open ends. These hold before any trial.
 _INNER_PRIOR = {"pchip": 0.15, "cautious companions": 0.2, "cautious precedents": 0.3}
-_PRIOR = (_INNER_PRIOR, _INNER_PRIOR, {"velocity": 0.7})
+_PRIOR = (_INNER_PRIOR, _INNER_PRIOR, {"velocity": 1.0})
 # That of the network's correction, if it has seen the guides and if it has not.
-_GUIDED_PRIOR, _UNGUIDED_PRIOR = (0.8, 0.8, 0.6), (0.5, 0.5, 0.6)
+_GUIDED_PRIOR, _UNGUIDED_PRIOR = (0.8, 0.8, 0.65), (0.5, 0.5, 0.65)
 _PRIOR_SPREAD = (1, 1, 0.9)  # Of the samples, over the network's own.
 # The weights' prior covariance: short gaps and long ones differ less than files do.
 _WEIGHT_COVARIANCE = np.array([[0.5, 0.36, 0], [0.36, 0.5, 0], [0, 0, 0.15]])
