@@ -76,5 +76,6 @@ def test_experiments_import():
         "for each in pkgutil.iter_modules(experiments.__path__, 'experiments.')]"
     )
     usage = finish(launch("-c", code, cwd=ROOT))
-    for name in ("table1", "table3", "table4", "figures", "benchmark", "recordings", "general"):
-        assert f"python -m experiments.{name}" in usage
+    manual = "".join(page.read_text() for page in PAGES)
+    for command in set(re.findall(r"python -m experiments\.\w+", manual)):
+        assert command in usage

@@ -28,10 +28,10 @@ class Posterior(NamedTuple):
 
     @classmethod
     def unpack(cls, packed: Float[np.ndarray, "rows columns"]) -> "Posterior":
-        columns = packed.T.astype(np.float64, order="C")
-        points, covariance = columns[: 2 * PARTS + 2], columns[2 * PARTS + 2 : -5]
-        scale, gain, used, observations, step = columns[-5:]
-        mean = points[::2].sum(0) + 1j * points[1::2].sum(0)
+        points, covariance = packed.T[: 2 * PARTS + 2], packed.T[2 * PARTS + 2 : -5]
+        scale, gain, step = packed.T[[-5, -4, -1]].astype(float)
+        used, observations = packed.T[-3:-1]
+        mean = points[::2].sum(0, float) + 1j * points[1::2].sum(0, float)
         return cls(mean, (covariance * scale**2).T, gain, used > 0, observations.astype(int), step)
 
     @classmethod

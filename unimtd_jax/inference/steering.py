@@ -45,7 +45,11 @@ class Lessons(NamedTuple):
         gaps, blend = found.gaps, self.blend.off_camera(off_camera, self.blend)
         bend, path = blend.bend(tracks, found), found.filled.copy()
         path[gaps.rows] += bend
-        gated = found.bends[:, _GATED] * blend.weights[:, _GATED].any(0)[:, None]
+        bends = np.zeros((len(bend), 1 + len(_GATED), tracks.coordinates), np.float32)
+        bends[:, 0] = bend
+        for place, opinion in enumerate(_GATED, 1):
+            if blend.weights[:, opinion].any():  # Or it is spared in the real gaps.
+                bends[:, place] = found.bends[:, opinion]
         weights = blend.kind(tracks, gaps) @ blend.weights
         of_file = (1, *self.log_errors, off_camera)
         traits = np.c_[
@@ -57,7 +61,7 @@ class Lessons(NamedTuple):
             ),
             _log_restlessness(tracks)[gaps.track],
         ]
-        return Steering(path, np.append(bend[:, None], gated, 1), traits.astype(np.float32))
+        return Steering(path, bends, traits.astype(np.float32))
 
 
 def study(
