@@ -11,7 +11,7 @@ from absl import app, flags
 from scipy.stats import gmean
 
 import unimtd_jax
-from experiments import runs
+from experiments import cases, runs
 from unimtd_jax.evaluation import report
 from unimtd_jax.filter.gaussians import ELLIPSE_90
 from unimtd_jax.inference.filtering import Filter
@@ -31,10 +31,8 @@ def figures(model: Filter, path: Path) -> dict[str, float]:
     axes = [name for name in "xyz" if name in truth]
     track = [name for name in ("scene", "agent", "keypoint") if name in truth]
     truth = truth.sort_values([*track, "time"], ignore_index=True)
-    given = truth.drop(columns="observed")
-    given.loc[~truth.observed, axes] = np.nan
     key = [*track, "time"]
-    out = truth[key].merge(model.filter_table(given), "left", on=key)
+    out = truth[key].merge(model.filter_table(cases.as_given(truth)), "left", on=key)
 
     group = truth.groupby(track).ngroup()
     seen = truth.loc[truth.observed, ["time", *axes]]

@@ -32,7 +32,6 @@ _IN_TURN = {
 VARIANTS: dict[str, dict[str, Any]] = {
     "full (4 experts, 3 blocks)": {},
     "12 experts": {"model.experts": 12},
-    "5 blocks": {"model.blocks": 5},
     **dict(zip(_IN_TURN, itertools.accumulate(_IN_TURN.values(), operator.or_), strict=True)),
     "full, without the anchor": {"model.anchor": False},
     "full, without hypotheses": {"model.hypotheses": 1},

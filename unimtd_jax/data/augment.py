@@ -58,10 +58,12 @@ def augment(
         )
     if config.shaky:
         xy = _shake(shake_key, xy, scene.observed, config.shaky)
-    points: tuple[Array, ...] = xy, scene.observed, scene.present
+    observed, present = scene.observed, scene.present
     if config.backwards:
-        points = _backwards(jax.random.fold_in(key, 5), points, config.backwards)
-    scene = Scene(*points, scene.team, scene.fps)
+        xy, observed, present = _backwards(
+            jax.random.fold_in(key, 5), (xy, observed, present), config.backwards
+        )
+    scene = Scene(xy, observed, present, scene.team, scene.fps)
     return scene if court else _from_anywhere(anywhere_key, scene)
 
 
@@ -85,7 +87,8 @@ def augment_guided(
         (*map(mapped, (scene.xy, path, bends)), scene.observed, scene.present, visible),
         backwards,
     )
-    team, fps = _relabelled(*jax.random.uniform(label_key, (2, len(visible), 1)), scene)
+    teams, rate = jax.random.uniform(label_key, (2, len(visible), 1))
+    team, fps = _relabelled(teams, rate, scene)
     return Scene(xy, observed, present, team, fps, Guidance(path, bends, traits)), visible
 
 

@@ -75,7 +75,7 @@ def read_predictions(path: Path, benchmark: Benchmark) -> Completion:
         "xy": ((scenes, frames, agents, 2), hidden[..., None]),
         "radius": ((scenes, frames, agents), hidden),
         "samples": ((scenes, count or 1, frames, agents, 2), hidden[:, None, ..., None]),
-        "weight": ((scenes, count, agents), hidden.any(1)[:, None]),
+        "weight": ((scenes, count, agents), hidden.sum(1)[:, None] > 0),
     }
     for name in layout.keys() & arrays.keys():
         array, (shape, scored) = arrays[name], layout[name]

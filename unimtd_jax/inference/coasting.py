@@ -175,7 +175,8 @@ class Coaster:
     ) -> None:
         self._variables = jax.device_put(shipped_variables(), device)
         self._plan_sizes, self._sizes = plan_sizes, sizes
-        self._plan, self._follow = _TRACED_ONCE if device is None else _JITTED
+        programs: tuple[Any, Any] = _TRACED_ONCE if device is None else _JITTED
+        self._plan, self._follow = programs
 
     def plan(self, gaps: Float[np.ndarray, "gaps columns"]) -> Float[np.ndarray, "gaps plan"]:
         return in_blocks(
@@ -215,7 +216,7 @@ def _follow(variables: Any, plans: Array, news: Array) -> tuple[Array]:
     return (pack(Coasting().apply(variables, unpack(plans, like), news, method="follow")),)
 
 
-_JITTED: tuple[Any, Any] = jax.jit(_plan), jax.jit(_follow)
+_JITTED = jax.jit(_plan), jax.jit(_follow)
 _TRACED_ONCE = TracedOnce(_plan), TracedOnce(_follow)
 
 

@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
@@ -145,9 +146,8 @@ class Completer:
         observed = np.isfinite(xy).all(-1)
         teams = np.broadcast_to(NO_TEAM if team is None else team, observed.shape[::2])
         rate = np.full(len(xy), court.fps if court else fps or 0)
-        return Scene(
-            *map(jnp.asarray, (xy - origin, observed, np.ones_like(observed), teams, rate))
-        )
+        arrays: tuple[Any, ...] = xy - origin, observed, np.ones_like(observed), teams, rate
+        return jax.tree.map(jnp.asarray, Scene(*arrays))
 
     def complete_tracks(
         self,

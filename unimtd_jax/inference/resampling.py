@@ -139,4 +139,5 @@ class Resampler:
 
 def _first_seen(xy: np.ndarray, observed: np.ndarray) -> Float[np.ndarray, "windows 2"]:
     frame, slot = np.divmod(observed.reshape(len(xy), -1).argmax(1), observed.shape[2])
-    return np.where(observed.any((1, 2))[:, None], xy[np.arange(len(xy)), frame, slot], np.nan)
+    shows = np.asarray(observed.any((1, 2)))
+    return np.where(shows[:, None], xy[np.arange(len(xy)), frame, slot], np.nan)

@@ -47,5 +47,5 @@ class PrintedFilterTask(FilterTask):
             return model.apply({"params": params}, state, *frame, teacher_forcing)  # type: ignore[return-value]
 
         frames = tracks.observation.swapaxes(0, 1), tracks.seen.T
-        found = jax.lax.scan(step, model.blank_state(len(tracks.seen)), frames)[1]
+        found: tuple = jax.lax.scan(step, model.blank_state(len(tracks.seen)), frames)[1]
         return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), found)

@@ -123,8 +123,13 @@ def winner_takes_all(
 
 def best_endpoint(proposal: Proposal, target: Paths, weight: PointValues) -> Scalar:
     """The error of whichever start ends nearest, as the field picks it. `weight` marks the ends."""
-    distance = length(to_paths(proposal, proposal.starts) - target[:, :, None])
-    return jnp.einsum("bnkt,bnt->bnk", distance, weight).min(-1).sum()
+
+    def cost(starts: Starts) -> Float[Array, "batch agents samples"]:
+        distance = length(to_paths(proposal, starts) - target[:, :, None])
+        return jnp.einsum("bnkt,bnt->bnk", distance, weight)
+
+    winner = cost(lax.stop_gradient(proposal.starts)).argmin(-1, keepdims=True)
+    return cost(pick(proposal, winner)).sum()
 
 
 def length_error(path: Paths, target: Paths, known: PointFlags, weight: PointValues) -> Scalar:
