@@ -77,6 +77,7 @@ class LossConfig:
     acceleration: float = _field(0.5, "Weight of the estimate's error in acceleration.")
     per_agent: float = _field(1.0, "Weight of each agent's best start.")
     per_scene: float = _field(0.05, "Weight of each scene's best start.")
+    final: float = _field(0.0, "Extra weight of a forecast's last point, for the best start.")
     endpoint: float = _field(0.0, "Weight of each forecast's best last point, of any start.")
     path_length: float = _field(0.3, "Weight of the best start's error in path length.")
     alignment: float = _field(0.02, "Weight of the twin encoder's alignment.")
@@ -263,12 +264,11 @@ PRESETS: dict[str, Mapping[str, Any]] = {
         "model.turned": True,
         "model.precise": True,
         "model.guided": True,
-        "model.cdiff_steps": 2,
         "loss.unseen": 0.1,
         "loss.sparse": 0.6,
         "loss.relative": 0.7,
         "loss.acceleration": 0.2,
-        "loss.endpoint": 0.3,
+        "loss.final": 0.2,
         "scenes.masks": (1.4, 0.3, 0.3, 0.1, 0.15, 5, 2),
         "scenes.agents": 14,
         "scenes.stretch": 0.2,

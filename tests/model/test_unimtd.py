@@ -170,7 +170,7 @@ def loss_of(model, measured):
     scene = random_scene()
     truth = dataclasses.replace(scene, observed=scene.present)
 
-    config = LossConfig(twin_every=1, sparse=0.5, relative=0.5, endpoint=1)
+    config = LossConfig(twin_every=1, sparse=0.5, relative=0.5, final=0.2, endpoint=1)
 
     def loss(params):
         variables = {"params": params, "measured": measured}

@@ -10,10 +10,8 @@ from unimtd_jax.data.dataset import Clip
 from unimtd_jax.tracks import BALL, RowFlags, Tracks, ranges
 
 _MOST_ROWS, _MOST_SCENES = 120_000, 100
-# A small source stands again, with other gaps, until it has this many rows.
-_LEAST_ROWS = 40_000
 # Shares of the recordings. A camera hides players far more often than it hides anything else.
-_OFF_CAMERA_IN_SPORT, _OFF_CAMERA_ELSEWHERE, _SHAKY, _NOISY = 0.6, 0.04, 0.15, 0.15
+_FORECASTS, _OFF_CAMERA_IN_SPORT, _OFF_CAMERA_ELSEWHERE, _SHAKY, _NOISY = 0.1, 0.6, 0.04, 0.15, 0.15
 _LEAST_FPS, _MOST_STRIDE, _LEAST_STRIDED_FRAMES = 4, 4, 250
 _LEAST_CAMERA_FRAMES = 200
 # In rows: the range of a recording's typical gap, and what is left at each end of a track.
@@ -27,25 +25,28 @@ def gappy_recording(clips: Sequence[Clip], rng: np.random.Generator) -> tuple[Tr
     first = clips[0]
     strides = min(first.fps / _LEAST_FPS or _MOST_STRIDE, len(first.xy) / _LEAST_STRIDED_FRAMES)
     stride = round(np.clip(strides, 1, _MOST_STRIDE) ** rng.random())
-    shaky, noisy = rng.random(2) < (_SHAKY, _NOISY)
+    forecast, shaky, noisy = rng.random(3) < (_FORECASTS, _SHAKY, _NOISY)
     odds = _OFF_CAMERA_IN_SPORT if BALL in first.team else _OFF_CAMERA_ELSEWHERE
-    off_camera = len(first.xy) >= _LEAST_CAMERA_FRAMES and rng.random() < odds
+    off_camera = not forecast and len(first.xy) >= _LEAST_CAMERA_FRAMES and rng.random() < odds
+    if forecast:
+        stride = max(round(stride * rng.uniform(1, 3)), 1)
+    past, future = rng.integers(5, 25), rng.integers(5, 26)
     jitter, view = _log_uniform(rng, 0.03, 0.7) * noisy, rng.uniform((0.8, 1.2), (2.2, 4))
 
     scenes, hidden, room = [], [], _MOST_ROWS
-    for index in range(_MOST_SCENES):
-        if index >= len(clips) and _MOST_ROWS - room > _LEAST_ROWS:
-            break
+    for index in range(_MOST_SCENES if forecast else min(len(clips), _MOST_SCENES)):
         clip = clips[index % len(clips)]
         xy, present = clip.xy[::stride].astype(float), clip.present[::stride]
-        frames = int(room / max(present.sum(1).mean(), 1e-9))
+        frames = past + future if forecast else int(room / max(present.sum(1).mean(), 1e-9))
         begin = rng.integers(max(len(xy) - frames, 0) + 1)
         xy, present = xy[begin : begin + frames], present[begin : begin + frames]
         steps = np.linalg.norm(np.diff(xy, axis=0), axis=-1)
         if not (steps > 0).any():
             continue
         unseen = np.zeros_like(present)
-        if off_camera:
+        if forecast:
+            unseen[past:], present = True, present & (present[:past].sum(0) > 1)
+        elif off_camera:
             unseen = _out_of_view(xy, clip.team, view, rng)
         elif shaky:
             xy = xy + _pan(len(xy), rng) * np.nanmean(steps)
@@ -62,12 +63,12 @@ def gappy_recording(clips: Sequence[Clip], rng: np.random.Generator) -> tuple[Tr
     if not scenes:
         return Tracks.from_grid(np.zeros((1, 1, 1, 2))), np.zeros(1, bool)
     tracks = Tracks.concatenate(scenes)
-    return tracks, np.concatenate(hidden) if off_camera else _occluded(tracks, rng)
+    return tracks, np.concatenate(hidden) if forecast or off_camera else _occluded(tracks, rng)
 
 
 def _occluded(tracks: Tracks, rng: np.random.Generator) -> RowFlags:
     """Gaps around one typical length, inside the tracks."""
-    longest = np.clip(np.average(tracks.length, weights=tracks.length) / 3, *_TYPICAL_GAP)
+    longest = np.clip(np.average(tracks.length, weights=tracks.length) / 4, *_TYPICAL_GAP)
     typical, share = _log_uniform(rng, _TYPICAL_GAP[0], longest), rng.uniform(0.12, 0.4)
     first = np.flatnonzero(rng.random(len(tracks.time)) < share / typical)
     length = (typical * rng.uniform(0.3, 1.7, len(first))).astype(int)

@@ -53,6 +53,8 @@ def _with_guides(
 
     def ask_the_network(tracks: Tracks, found: evidence.Evidence, off_camera: float) -> Answer:
         steered = lessons.steer(tracks, found, off_camera)
+        # The guides know little beyond a track's end, and the network does better without them.
+        steered.traits[found.gaps.edges < 2] = 0
         answer = network.answer(
             tracks, found.gaps, steered.path, found.smoothers, steered if guided else None
         )

@@ -61,8 +61,6 @@ class Lessons(NamedTuple):
             ),
             _log_restlessness(tracks)[gaps.track],
         ]
-        # The guides know little beyond a track's end, and the network does better without them.
-        traits[gaps.edges < 2] = 0
         return Steering(path, bends, traits.astype(np.float32))
 
 

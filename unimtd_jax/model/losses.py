@@ -87,9 +87,11 @@ def total_loss(
         "acceleration": (length(jnp.diff(miss, 2)) * three_known * weight[..., 1:-1]).sum(),
         "radius": mean_where(_pinball(lax.stop_gradient(error), proposal.radius), scored),
     }
+    ends = anchor.present & (lax.cumsum(anchor.present.astype(int), 2, reverse=True) == 1)
+    end_weight = (ends & scored & ~anchor.unseen[..., None]) * weight.sum(-1, keepdims=True)
+    if config.final:
+        weight += config.final * end_weight
     if config.endpoint:
-        ends = anchor.present & (lax.cumsum(anchor.present.astype(int), 2, reverse=True) == 1)
-        end_weight = (ends & scored & ~anchor.unseen[..., None]) * weight.sum(-1, keepdims=True)
         terms["endpoint"] = hypotheses.best_endpoint(proposal, target, end_weight)
     start_terms, best_start = hypotheses.winner_takes_all(
         proposal, model.interchangeable(anchor), target, known, weight

@@ -1,6 +1,7 @@
 """Training scenes that have guides, which run on the host and so cannot run at every step."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ from unimtd_jax.tracks import RowFlags, Tracks
 # The truth, and what of it the model may see.
 Batch = tuple[Scene, Bool[Array, "batch time agents"]]
 
-_TRIALS, _WINDOWS_PER_RECORDING = 200, 240
+_TRIALS, _WINDOWS_PER_RECORDING = 200, 320
 
 
 def guided_scenes(
@@ -36,13 +37,12 @@ def guided_scenes(
     # Evenly spread, so that every source has its share even of a few recordings.
     firsts = np.searchsorted(odds, (np.arange(recordings) + 0.5) / recordings * odds[-1])
     for first in tqdm(firsts, desc="guides", unit="recording", delay=3, leave=False):
-        source = clips[first].odds, clips[first].fps, len(clips[first].team)
-        alike = [
-            clip
-            for clip in (*clips[first:], *clips[:first])
-            if (clip.odds, clip.fps, len(clip.team)) == source
-        ]
-        tracks, hidden = gappy_recording(alike, rng)
+        source = (clips[first].odds, clips[first].fps)
+        alike = itertools.takewhile(
+            lambda clip, source=source: (clip.odds, clip.fps) == source,  # type: ignore[misc]
+            clips[first:],
+        )
+        tracks, hidden = gappy_recording(list(alike), rng)
         if (hidden & tracks.observed).any() and (~hidden & tracks.observed).any():
             found.append(scenes_of(tracks, hidden, config.model.window, slots, rng))
     return jax.tree.map(lambda *each: np.concatenate(each), *found) if found else None
