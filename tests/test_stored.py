@@ -4,6 +4,7 @@ import json
 import shutil
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ import unimtd_jax
 from unimtd_jax import weights
 from unimtd_jax.data.corpus import Corpus
 from unimtd_jax.scene import Scene
+from unimtd_jax.training import loop
 
 STORED = Path(__file__).parent / "stored" / "version_1"
 
@@ -99,6 +101,19 @@ def test_a_stored_run_refuses_other_data(resume):
     assert "data was 00000000" in resume("run", fails=True)
     Path("other.csv").write_text(Path("plays.csv").read_text().replace("1.", "2."))
     assert "data was" in resume("tuned", "--data=other.csv", fails=True)
+
+
+def test_a_stored_run_of_the_earlier_paper_preset_keeps_that_model(resume, monkeypatch):
+    assert "another config" in resume("run", "--preset=paper", fails=True)
+    earlier = {"model.anchor": False, "model.patch": 1, "model.knots": 1, "model.cosines": 0}
+    edit_record("run", **earlier)
+    tasks = []
+    monkeypatch.setattr(
+        loop, "train", lambda task, *_: tasks.append(task) or SimpleNamespace(step=99)
+    )
+    resume("run", "--preset=paper", "--model.cosines=0")
+    model = tasks[0].card.config.model
+    assert model.corrector and model.gated_denoiser and not model.blockwise_router
 
 
 def test_a_run_of_a_later_format_is_refused(resume):

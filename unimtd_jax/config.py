@@ -129,6 +129,7 @@ class Config:
     log_every: int = _field(25, "Steps between log lines.", 1)
     save_every: int = _field(1000, "Steps between validations and checkpoints.", 1)
     keep_best: bool = _field(True, "Export the weights that validate best, rather than the last.")
+    calibrate: bool = _field(True, "Scale the radius, and so the samples, on validation clips.")
     model: ModelConfig = ModelConfig()
     filter: FilterConfig = FilterConfig()
     loss: LossConfig = LossConfig()
@@ -285,6 +286,7 @@ PRESETS: dict[str, Mapping[str, Any]] = {
         "batch_size": 192,
         "weight_decay": 0.2,
         "keep_best": False,
+        "calibrate": False,  # So few clips are held out that they would mislead.
         "model.window": 20,
         "model.patch": 5,
         "model.blocks": 2,

@@ -118,6 +118,7 @@ def test_a_fold_trains_and_is_scored_beside_constant_velocity(unimtd):
         *as_flags(MICRO | {"steps": 60, "model.blocks": 1}),
     )
     found = scores(unimtd, "--checkpoint=run", corpus="fold.npz")
+    assert (np.load("run/model.npz")["measured/radius_scale"] == 1).all()
     xy = curves(3, 60)
     now = np.arange(7, 48)
     miss = xy[now] + 12 * (xy[now] - xy[now - 1]) - xy[now + 12]

@@ -72,9 +72,9 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
     sources = load_sources(names, common.read_options(values))
     # These have changed since version 1, whose runs go on with what they were then.
     retrained = values.init in ("general", "online")
-    if (retrained or values.preset in ("general", "paper")) and (
-        stored := Workdir(workdir).config_from_version_1()
-    ):
+    changed = retrained or values.preset in ("general", "paper")
+    stored = Workdir(workdir).config_from_version_1() if changed else None
+    if stored and (retrained or _kind(stored) == _kind(config)):
         config = configs.override(stored, changes)
         if retrained:
             card, variables = weights.load(workdir)
@@ -100,3 +100,8 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
     print(f"Saved step {step} of {config.steps} in {workdir}.{rest}", file=sys.stderr)
     if step < min(config.steps, values.stop_at or config.steps):
         raise KeyboardInterrupt  # A signal stopped it, so a script must not carry on as if done.
+
+
+def _kind(config: configs.Config) -> tuple:
+    """What sets `general` and `paper` apart from the other presets, in any version."""
+    return config.task, config.model.relative, config.model.anchor, config.model.patch

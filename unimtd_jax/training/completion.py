@@ -102,7 +102,7 @@ class CompletionTask:
         figures = {"score": overall(errors), "anchor_score": overall(anchor_errors)}
         figures |= {f"score_{KINDS[each]}": float(errors[each] / points[each]) for each in drawn}
         scale = np.ones(2, np.float32)
-        for unseen in (False, True):
+        for unseen in (False, True) if self.card.config.calibrate else ():
             if (
                 chosen := scored & (found["unseen"] == unseen)[:, None]
             ).sum() >= _LEAST_CALIBRATION_POINTS:
