@@ -104,14 +104,15 @@ def test_a_stored_run_refuses_other_data(resume):
 
 
 def test_a_stored_run_of_the_earlier_paper_preset_keeps_that_model(resume, monkeypatch):
-    assert "another config" in resume("run", "--preset=paper", fails=True)
+    as_paper = ("run", "--preset=paper", "--model.cosines=0", "--model.heads=2")
+    assert "another config" in resume(*as_paper, fails=True)
     earlier = {"model.anchor": False, "model.patch": 1, "model.knots": 1, "model.cosines": 0}
     edit_record("run", **earlier)
     tasks = []
     monkeypatch.setattr(
         loop, "train", lambda task, *_: tasks.append(task) or SimpleNamespace(step=99)
     )
-    resume("run", "--preset=paper", "--model.cosines=0")
+    resume(*as_paper)
     model = tasks[0].card.config.model
     assert model.corrector and model.gated_denoiser and not model.blockwise_router
 

@@ -15,13 +15,16 @@ __version__ = "0.1.0"
 __all__ = ["InputError", "load", "load_filter"]
 
 
-def load(checkpoint: str | os.PathLike[str] = "general") -> Completer:
-    """A model that completes tracks: a shipped name, a training folder or a model file."""
+def load(checkpoint: str | os.PathLike[str] = "general", *, this_host: bool = False) -> Completer:
+    """A model that completes tracks: a shipped name, a training folder or a model file.
+
+    Under `jax.distributed`, every host takes part in each call, unless `this_host` is set.
+    """
     from unimtd_jax import compilation, weights
     from unimtd_jax.inference.completer import Completer
 
     compilation.use_cache()
-    return Completer(*weights.load(checkpoint, "complete"))
+    return Completer(*weights.load(checkpoint, "complete"), this_host=this_host)
 
 
 def load_filter(checkpoint: str | os.PathLike[str] = "online") -> Filter:

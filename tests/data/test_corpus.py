@@ -181,7 +181,7 @@ def test_height_is_trained_on_as_a_scene_of_its_own():
         ({"xy": np.zeros((5, 3))}, "xy must be"),
         ({"team": np.zeros(4, int)}, "team is"),
         ({"train_start": np.array([10**6])}, "train_start must lie"),
-        ({"format_version": 2}, "format version 2"),
+        ({"format_version": 3}, "format version 3"),
         ({"unit": np.array({}, object)}, "Cannot read"),
     ],
 )

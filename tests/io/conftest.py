@@ -16,7 +16,7 @@ def cli(capsys, tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
-        "unimtd_jax.load", lambda _: types.SimpleNamespace(complete_tracks=by_lines)
+        "unimtd_jax.load", lambda _, this_host: types.SimpleNamespace(complete_tracks=by_lines)
     )
 
     def run(*arguments, fails=False):

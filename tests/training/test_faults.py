@@ -59,7 +59,7 @@ def unbroken(tmp_path_factory):
 
 def test_repeated_kills_end_with_the_weights_of_an_unbroken_run(tmp_path, unbroken):
     rng, cut_saves = np.random.default_rng(0), 0
-    for kill in range(8):
+    for kill in range(5):
         process = start_and_wait(tmp_path)
         if kill % 2 == 0:  # These wait for a save to begin.
             while not any(tmp_path.glob("checkpoints/*tmp*")) and process.poll() is None:

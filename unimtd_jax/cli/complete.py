@@ -47,7 +47,7 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, inputs: list[str]) -> None:
-    load = functools.cache(functools.partial(_load, values.checkpoint))
+    load = functools.cache(lambda: unimtd_jax.load(values.checkpoint, this_host=True))
     work = functools.partial(_complete, values, load)
     if not folder.is_folder(values, inputs):
         work(inputs, Path(common.required(values, "out")))
@@ -58,14 +58,6 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
     common.read_options(values, *ROW_OPTIONS)  # Bad flags and models are refused once.
     load()
     folder.each_file(values, Path(inputs[0]), paths, work)
-
-
-def _load(checkpoint: str) -> "Completer":
-    from unimtd_jax import compilation, weights
-    from unimtd_jax.inference.completer import Completer
-
-    compilation.use_cache()
-    return Completer(*weights.load(checkpoint, "complete"), this_host=True)
 
 
 def _complete(
