@@ -1,6 +1,7 @@
 """What an accelerator needs of inference, as far as a CPU can check it."""
 
 import jax
+import jax.export
 import numpy as np
 import pytest
 
