@@ -32,6 +32,8 @@ STEPS = flags.DEFINE_integer("steps", 2500, "Steps of training each reference mo
 
 # Training draws its keys from a seed of 0.
 _TEST_KEY, _TUNING_KEY = 1001, 1002
+# Every simulated walk starts at the origin, and a model that sees positions can learn that.
+_ELSEWHERE = np.array([0.6, 0.8], np.float32)
 _REAL_FAULTS = {
     "ETH, noise 0.05 m": ("eth", Faults(0.1, 0.1, 0.05, 0.5)),
     "ETH, noise 0.15 m": ("eth", Faults(0.1, 0.1, 0.15, 1.5)),
@@ -95,6 +97,8 @@ def simulated_table() -> str:
             kind: error(np.asarray(estimate(tracks)), tracks)
             for kind, estimate in references.items()
         }
+        moved = tracks._replace(observation=tracks.observation + _ELSEWHERE)
+        row["moved"] = error(np.asarray(references["printed"](moved)) - _ELSEWHERE, tracks)
         for name in ("pedestrian", "online"):
             row[name], row[f"{name}_inside"] = filtered(name, tracks)
         row["millimetres"] = filtered("online", tracks, scale=1000)[0]
@@ -104,6 +108,7 @@ def simulated_table() -> str:
     errors = {
         "paper": "paper (quoted)",
         "printed": "the cycle as printed",
+        "moved": "the same, 1 m away",
         "one_to_one": "one-to-one",
         "encoder": "encoder",
         "kalman": "Kalman, tuned per cell",
