@@ -4,6 +4,7 @@ The cycle takes many tracks side by side, and the coasting model many gaps. Each
 latest row at or before a time, which keeps the answers causal.
 """
 
+import collections
 import functools
 import heapq
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ from unimtd_jax.tracks import Tracks, count_within, ranges
 
 # One shape for every file: another would round otherwise, and so let later rows move an answer.
 _LANES, _FRAMES_PER_CALL = 24, 128
+_CALLS_IN_FLIGHT = 8
 _PLAN_SIZES, _FOLLOW_SIZES = (256,), (2048,)
 # These bound the memory in use at once.
 _GAPS_AT_ONCE, _CANDIDATES_AT_ONCE, _ROWS_AT_ONCE = 4096, 2**21, 16_384
@@ -61,8 +63,11 @@ def cycle_posterior(
     before = tracks.nearest(given)[0][rows - 1]
     interval = np.where(given[rows], tracks.time[rows] - tracks.time[before], np.inf)
     length = np.add.reduceat(asked, tracks.start, dtype=int)
-    packed = _run_in_lanes(module, variables, plane[rows], interval, length, tracks.in_seconds)
-    posterior = Posterior.unpack(packed).take(np.cumsum(asked) - 1)
+    posterior = Posterior.unpack(
+        _run_in_lanes(module, variables, plane[rows], interval, length, tracks.in_seconds)
+    )
+    del rows, before, interval  # A match has millions of rows, and the next step copies them.
+    posterior = posterior.take(np.cumsum(asked) - 1)
 
     # Up to the horizon the mean moves in a line, and the covariance grows with the square.
     last = tracks.nearest(posterior.used)[0]
@@ -202,12 +207,16 @@ def _run_in_lanes(
     fresh = lay_out(cell[np.cumsum(length) - length], np.ones(len(length), bool), False)
     seconds = np.full(fresh.shape[1:], in_seconds)
     variables, state = jax.device_put((variables, cycle.blank_state(module.config, _LANES)))
-    outputs = []
+    outputs = np.empty((calls, _FRAMES_PER_CALL * _LANES, COLUMNS), np.float32)
+    running: collections.deque[tuple[int, Array]] = collections.deque()
     for call in tqdm(range(calls), desc="filter", unit="block", delay=3, leave=False):
         frames = cycle.Frame(positions[call], intervals[call], seconds, fresh[call])  # type: ignore[arg-type]
         output, *state = _scanner(module)(variables, tuple(state), frames)
-        outputs.append(output)
-    return np.concatenate(jax.device_get(outputs)).reshape(-1, COLUMNS).take(cell, 0)
+        running.append((call, output))
+        while len(running) > _CALLS_IN_FLIGHT * (call + 1 < calls):
+            done, output = running.popleft()
+            outputs[done] = np.asarray(output).reshape(-1, COLUMNS)
+    return outputs.reshape(-1, COLUMNS).take(cell, 0)
 
 
 @functools.cache
