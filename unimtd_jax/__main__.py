@@ -1,3 +1,3 @@
-from unimtd_jax.cli.main import main
+from unimtd_jax.cli.main import run_as_process
 
-raise SystemExit(main())
+run_as_process()

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import hashlib
+import os
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,24 +24,42 @@ def use_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+def hasty_options() -> dict[str, Any]:
+    """On a CPU, these halve the time to compile, and the program runs as fast."""
+    if jax.default_backend() != "cpu" or "optimization_level" in os.environ.get("XLA_FLAGS", ""):
+        return {}
+    options: dict[str, Any] = {"xla_backend_optimization_level": 1}
+    if jax.__version_info__ >= (0, 10):
+        options["xla_cpu_opt_preset"] = "CPU_OPT_PRESET_FAST_COMPILE"
+    return options
+
+
 class TracedOnce:
     """Like `jax.jit` on one device. JAX's cache skips only compiling, and this skips tracing too.
 
-    `function` takes the `static` values, whose `repr` must tell them apart, and then pytrees of
-    arrays. It returns a flat tuple of arrays.
+    `function` takes the `static` values, then pytrees of arrays, and then any static keywords. It
+    returns a flat tuple of arrays. The `repr` of static values must tell them apart.
     """
 
     def __init__(self, function: Callable[..., tuple], *static: Any) -> None:
         self._function = functools.partial(function, *static)
         self._name = f"{function.__module__}.{function.__name__}{static}"
         self._programs: dict[Any, Callable[..., tuple]] = {}
+        self._lock = threading.Lock()
 
-    def __call__(self, *arguments: Any) -> tuple:
+    def __call__(self, *arguments: Any, **static: Any) -> tuple:
+        return self.compiled(*arguments, **static)(*jax.tree.leaves(arguments))
+
+    def compiled(self, *arguments: Any, **static: Any) -> Callable[..., tuple]:
+        """The program that takes the leaves of arguments like these."""
         leaves, structure = jax.tree.flatten(arguments)
-        signature = structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
-        if signature not in self._programs:
-            self._programs[signature] = jax.jit(self._traced(signature, leaves).call)
-        return self._programs[signature](*leaves)
+        shapes = ((leaf.shape, leaf.dtype) for leaf in leaves)
+        signature = structure, tuple(static.items()), *shapes
+        with self._lock:
+            if signature not in self._programs:
+                lowered = jax.jit(self._traced(signature, leaves).call).lower(*leaves)
+                self._programs[signature] = lowered.compile(hasty_options())
+        return self._programs[signature]
 
     def _traced(self, signature: tuple, leaves: list[Any]) -> jax.export.Exported:
         settings, path = jax.config.values, None
@@ -51,7 +71,8 @@ class TracedOnce:
                 return jax.export.deserialize(bytearray(path.read_bytes()))
 
         def flat(*leaves: Any) -> tuple:
-            return tuple(self._function(*jax.tree.unflatten(signature[0], leaves)))
+            structure, static, *_ = signature
+            return tuple(self._function(*jax.tree.unflatten(structure, leaves), **dict(static)))
 
         shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
         traced = jax.export.export(jax.jit(flat))(*shapes)

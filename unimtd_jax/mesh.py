@@ -1,15 +1,33 @@
 """The device mesh, and where batches and weights lie on it."""
 
+import contextlib
+import os
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from unimtd_jax import threads
 from unimtd_jax.config import MeshConfig
 from unimtd_jax.errors import InputError
 
 AXES = ("data", "expert", "params")
+# Each device repeats the optimiser's work, which would outweigh that of fewer scenes.
+_LEAST_SCENES_PER_CORE = 8
+
+
+def share_out_cores(batch_size: int) -> None:
+    """Makes several devices of a CPU, as XLA spreads one device's small products poorly over cores.
+
+    It does nothing once JAX has started, or where the user has chosen a number.
+    """
+    if jax.config.jax_num_cpu_devices > 0 or "device_count" in os.environ.get("XLA_FLAGS", ""):  # type: ignore[attr-defined]
+        return
+    most = max(min(threads.CORES, batch_size // _LEAST_SCENES_PER_CORE), 1)
+    count = max(each for each in range(1, most + 1) if not batch_size % each)
+    with contextlib.suppress(RuntimeError):
+        jax.config.update("jax_num_cpu_devices", count)
 
 
 def make_mesh(config: MeshConfig, this_host: bool = False) -> Mesh:

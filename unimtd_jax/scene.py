@@ -4,7 +4,6 @@ import dataclasses
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
@@ -22,7 +21,7 @@ class Guidance(NamedTuple):
     def none(cls, batch: int, frames: int, agents: int) -> "Guidance":
         points = (batch, frames, agents)
         shapes = (*points, 2), (*points, GUIDE_BENDS, 2), (batch, agents, GUIDE_TRAITS)
-        return cls(*map(jnp.zeros, shapes))
+        return cls(*(np.zeros(shape, np.float32) for shape in shapes))  # type: ignore[arg-type]
 
 
 @jax.tree_util.register_dataclass

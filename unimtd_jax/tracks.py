@@ -36,6 +36,12 @@ def ranges(first: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) + np.repeat(first - np.cumsum(lengths) + lengths, lengths)
 
 
+def without_nan(values: np.ndarray) -> np.ndarray:
+    """With 0 for NaN. Unlike `nan_to_num`, it copies nothing that has none."""
+    missing = np.isnan(values)
+    return np.where(missing, 0, values) if missing.any() else values
+
+
 @dataclasses.dataclass(frozen=True)
 class Tracks:
     """Rows go track by track, in rising time, and tracks go by scene. No track is empty.
@@ -102,6 +108,11 @@ class Tracks:
     @property
     def hidden(self) -> RowFlags:
         return self.present & ~self.observed
+
+    @functools.cached_property
+    def unobserved_so_far(self) -> Float[np.ndarray, "rows 1"]:
+        """A running count, which `values_at` can look up at any time."""
+        return np.cumsum(~self.observed, dtype=float)[:, None]
 
     @functools.cached_property
     def duration(self) -> Float[np.ndarray, " scenes"]:
@@ -175,9 +186,11 @@ class Tracks:
         first, length = self.start[track], self.length[track]
         begin = self.time[first]
         span = self.time[self.last[track]] - begin
-        elapsed = np.clip(time - begin, 0, span)
+        elapsed = np.asarray(time - begin)
+        np.minimum(np.maximum(elapsed, 0, out=elapsed), span, out=elapsed)  # Faster than `clip`.
         if self.evenly_spaced:
-            return first + elapsed * ((length - 1) / np.where(span > 0, span, 1))
+            elapsed *= (length - 1) / np.where(span > 0, span, 1)
+            return np.add(elapsed, first, out=elapsed)
         return np.interp(self._timeline[first] + elapsed / self.step[track], *self._lookup)
 
     def values_at(self, values: np.ndarray, track: np.ndarray, time: np.ndarray) -> np.ndarray:
@@ -185,7 +198,7 @@ class Tracks:
         row = self.row_at(track, time)
         # A time within rounding of a row's takes nothing from the rows beside it, which may be NaN.
         early = (row + 1e-6).astype(int)
-        share = row - early
+        share = np.subtract(row, early, out=row)
         found = values.take(early, axis=0)
         between = share > 1e-6
         if between.any():

@@ -30,7 +30,7 @@ def test_batches_are_sent_before_earlier_ones_are_waited_for(general, monkeypatc
 def test_the_lowered_sampler_never_calls_back_to_the_host(general):
     sampler = general.sampler
     program = jax.export.export(sampler.program, platforms=("cuda", "tpu"))(
-        20, sampler.variables, random_scene(), np.zeros(2, np.uint32), None
+        sampler.variables, random_scene(), np.zeros(2, np.uint32), None, 20
     )
     text = program.mlir_module()
     assert "dot_general" in text

@@ -155,7 +155,7 @@ def test_the_train_step_and_the_sampler_lower_for_accelerators():
         meshes.make_mesh(micro().mesh),
     )
     sample = jax.export.export(sampler.program, platforms=platforms)(
-        20, sampler.variables, scene, np.zeros(2, np.uint32), None
+        sampler.variables, scene, np.zeros(2, np.uint32), None, 20
     )
     assert sample.platforms == platforms and (2, 20, 50, 7, 2) in [
         each.shape for each in sample.out_avals

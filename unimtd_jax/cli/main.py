@@ -3,11 +3,13 @@
 A command's module imports nothing heavy until it runs, so that `--help` is instant.
 """
 
+import gc
 import importlib
 import os
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
+from typing import NoReturn
 
 from absl import flags
 
@@ -24,6 +26,18 @@ COMMANDS = {
 }
 # Exit statuses. The last two are a shell's for SIGINT and SIGPIPE.
 _BAD_INPUT, _INTERRUPTED, _CLOSED_PIPE = 2, 130, 141
+_OBJECTS_PER_COLLECTION = 200_000
+
+
+def run_as_process() -> NoReturn:
+    """`main`, with the settings that only the owner of a process may make."""
+    # Arrow's own allocator cannot reuse what NumPy has freed, which would add a third to the peak.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # Imports make millions of objects that never die, and each collection would walk them again.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    status = main()
+    gc.freeze()
+    raise SystemExit(status)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -58,7 +58,7 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
     config = configs.preset(values.preset or "default", changes)
     common.join_hosts(values)
 
-    from unimtd_jax import compilation, weights
+    from unimtd_jax import compilation, mesh, weights
     from unimtd_jax.data.sources import load_sources
     from unimtd_jax.training import loop
     from unimtd_jax.training.task import Task
@@ -68,6 +68,8 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
     init = weights.load(values.init) if values.init else None
     if init and not values.preset:
         config = configs.override(init[0].config, _FINE_TUNING | _OWN_DATA | changes)
+    if config.mesh == configs.MeshConfig() and not (values.distributed or values.coordinator):
+        mesh.share_out_cores(config.batch_size)
     names = (values.data or []) if config.task == "filter" else common.required(values, "data")
     sources = load_sources(names, common.read_options(values))
     # These have changed since version 1, whose runs go on with what they were then.

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from unimtd_jax import threads
 from unimtd_jax.guides.gaps import EDGES, Gaps
 from unimtd_jax.guides.neighbours import nearest_tracks
 from unimtd_jax.guides.smooth import Smoother
-from unimtd_jax.tracks import Positions, Tracks
+from unimtd_jax.tracks import Positions, Tracks, without_nan
 
 # A close fit, a cautious one, the neighbours' mean, and a drift back to the usual place among them.
 KINDS = ("companions", "cautious companions", "crowd", "home")
@@ -48,20 +49,22 @@ def companions(
     shape = (gaps.length.sum(), len(KINDS), tracks.coordinates)
     found = Companions(np.zeros(shape, np.float32), np.ones(len(gaps.track)))
     near = _choose(tracks, gaps, filled)
-    hidden_so_far = np.cumsum(~tracks.observed, dtype=float)[:, None]
-    filled = np.nan_to_num(filled)
+    filled = without_nan(filled)
     smoothers = [each for each in smoothers if (near[each.batch.number, 0] >= 0).any()]
+    refined = filled.copy()
 
     def fit_to(smoother: Smoother, filled: Positions, effort: int = 1) -> _Fit:
-        batch = smoother.batch
-        return _Fit.of(tracks, batch.gaps, near[batch.number], filled, hidden_so_far, effort)
+        return _Fit.of(tracks, smoother.batch.gaps, near[smoother.batch.number], filled, effort)
 
-    # Companions have gaps too, so a first round fills those.
-    fits, refined = [fit_to(smoother, filled) for smoother in smoothers], filled.copy()
-    for smoother, fit in zip(smoothers, fits, strict=True):
+    def first_round(smoother: Smoother) -> tuple[Smoother, _Fit]:
+        """Companions have gaps too, so it fills those."""
+        fit = fit_to(smoother, filled)
         bends, _ = _follow(tracks, smoother, fit.others, fit.weights[:, :1], filled)
         refined[smoother.batch.rows] += bends[:, :, 0]
-    for smoother, fit in zip(smoothers, fits, strict=True):
+        return smoother, fit
+
+    def second_round(fitted: tuple[Smoother, _Fit]) -> None:
+        smoother, fit = fitted
         batch = smoother.batch
         if np.median(fit.unexplained) < _WORTH_REFITTING:
             fit = fit_to(smoother, refined, _REFIT_EFFORT)
@@ -70,6 +73,8 @@ def companions(
         homewards = fit.homewards(offset, batch.gaps, tracks.time[batch.rows])
         found.bends[batch.gap_rows] = np.append(bends, homewards[:, :, None], 2)
         found.unexplained[batch.number] = fit.unexplained
+
+    threads.each(second_round, list(threads.in_order(first_round, smoothers)))
     return found
 
 
@@ -99,12 +104,12 @@ class _Fit(NamedTuple):
         gaps: Gaps,
         near: np.ndarray,
         filled: Positions,
-        hidden_so_far: np.ndarray,
         effort: int,
     ) -> "_Fit":
         others = near[:, : (near >= 0).sum(1).max()]
         edges = np.c_[gaps.begin, gaps.end][:, None]
-        hidden = np.diff(tracks.values_at(hidden_so_far, others[..., None], edges)[..., 0])[..., 0]
+        so_far = tracks.values_at(tracks.unobserved_so_far, others[..., None], edges)[..., 0]
+        hidden = np.diff(so_far)[..., 0]
         hidden_share = (hidden * tracks.step[others] / gaps.duration[:, None]).clip(0, 1)
         series = [
             _Series.around(tracks, gaps, others, filled, share, lag, effort * per_side)

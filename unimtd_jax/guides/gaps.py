@@ -13,8 +13,9 @@ _SUPPORT = np.array([0, 1, 2, 3, 4, 6, 8, 11, 15, 21, 30, 45])
 EDGES = [len(_SUPPORT) - 1, len(_SUPPORT)]
 # An observation this many times further off than the gap is long lies beyond a break.
 _BEYOND_A_BREAK = 50
-# Gaps go through in batches of about this many rows, which stay in the processor's cache.
-_BATCH_ROWS = 8192
+# Gaps go through in batches of about this many rows, which stay in the processor's cache. What is
+# looked up around a gap counts as so many rows more.
+_BATCH_ROWS, _ROWS_PER_GAP = 8192, 64
 _LENGTHS_PER_OCTAVE = 2
 
 
@@ -69,7 +70,7 @@ class Gaps(NamedTuple):
         for each in np.unique(kind[kind >= 0]):
             members = np.flatnonzero(kind == each)
             longest = count[members].max()
-            parts = -(-len(members) * (longest + len(_SUPPORT)) // _BATCH_ROWS)
+            parts = -(-len(members) * (longest + _ROWS_PER_GAP) // _BATCH_ROWS)
             for index in np.array_split(members, min(parts, len(members))):
                 place = np.minimum(np.arange(longest), count[index, None] - 1)
                 within = ((place + 0.5) * (self.length / count)[index, None]).astype(int)

@@ -6,9 +6,10 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial import cKDTree
 
+from unimtd_jax import threads
 from unimtd_jax.guides.gaps import Gaps
 from unimtd_jax.guides.smooth import Smoother
-from unimtd_jax.tracks import Positions, Tracks, count_within
+from unimtd_jax.tracks import Positions, Tracks, count_within, without_nan
 
 # Their consensus, and the same but shrunk where they disagree.
 KINDS = ("precedents", "cautious precedents")
@@ -36,13 +37,16 @@ def precedents(
 ) -> Float[np.ndarray, "gap_rows kinds coordinates"]:
     """Bends to add to the smooth fill. `filled` has the best guess so far at every row."""
     found = np.zeros((gaps.length.sum(), len(KINDS), tracks.coordinates), np.float32)
-    filled = np.nan_to_num(filled)
+    filled = without_nan(filled)
     matches = _search(tracks, gaps, filled)
-    for smoother in smoothers:
+
+    def follow(smoother: Smoother) -> None:
         some = _Matches(*(field[smoother.batch.number] for field in matches))
         if some.weight.any():
             bends = _bends(tracks, smoother, some, filled)
             found[smoother.batch.gap_rows] = _consensus(bends, some.weight)
+
+    threads.each(follow, smoothers)
     return found
 
 
@@ -52,13 +56,12 @@ def _search(tracks: Tracks, gaps: Gaps, filled: Positions) -> _Matches:
     inner = np.flatnonzero(gaps.edges == 2)
     in_steps = gaps.duration[inner] / np.median(tracks.step)
     level = np.rint(_DURATIONS_PER_OCTAVE * np.log2(in_steps) + 1e-3)
-    hidden_so_far = np.cumsum(~tracks.observed, dtype=float)[:, None]
-    for each in np.unique(level):
-        members = inner[level == each]
+
+    def search(members: np.ndarray) -> None:
         duration = np.quantile(gaps.duration[members], 0.5, method="lower")
-        track, begin = _stretches(tracks, duration, hidden_so_far)
+        track, begin = _stretches(tracks, duration)
         if len(track) < _SEARCHED:
-            continue
+            return
         known = _key(tracks, filled, track, begin, np.full(len(track), duration))
         asked = _key(
             tracks, filled, gaps.track[members], gaps.begin[members], gaps.duration[members]
@@ -78,6 +81,8 @@ def _search(tracks: Tracks, gaps: Gaps, filled: Positions) -> _Matches:
             for field, values in zip(matches, closest, strict=False):
                 field[members[part]] = values
         matches.duration[members] = duration
+
+    threads.each(search, (inner[level == each] for each in np.unique(level)))
     return matches
 
 
@@ -92,9 +97,7 @@ def _closest_apart(
     return [np.take_along_axis(each, order, 1) for each in (track, begin, weight)]
 
 
-def _stretches(
-    tracks: Tracks, duration: float, hidden_so_far: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _stretches(tracks: Tracks, duration: float) -> tuple[np.ndarray, np.ndarray]:
     """The track and the start of stretches that are observed throughout."""
     rows_apart = np.maximum(
         np.rint(duration / _STARTS_PER_DURATION / tracks.step),
@@ -107,9 +110,8 @@ def _stretches(
     whole = (begin - lead >= tracks.time[tracks.start[track]]) & (
         begin + duration + lead <= tracks.time[tracks.last[track]]
     )
-    whole &= (
-        tracks.values_at(hidden_so_far, track, begin + duration)[:, 0] == hidden_so_far[row - 1, 0]
-    )
+    so_far = tracks.unobserved_so_far
+    whole &= tracks.values_at(so_far, track, begin + duration)[:, 0] == so_far[row - 1, 0]
     return track[whole], begin[whole]
 
 
@@ -151,13 +153,14 @@ def _consensus(
     bends: Float[np.ndarray, "batch length kept coordinates"], closeness: np.ndarray
 ) -> Float[np.ndarray, "batch length kinds coordinates"]:
     """A weighted median of whole paths, by Weiszfeld's iteration."""
+    paths = bends.swapaxes(1, 2).reshape(*closeness.shape, -1)  # [batch, kept, values]
     weight = closeness
     for _ in range(_MEDIAN_ROUNDS):
         share = weight / (weight.sum(1, keepdims=True) + _TINY)
-        middle = (share[:, None, None] @ bends)[:, :, 0]
-        away = bends - middle[:, :, None]
-        deviation = np.einsum("blkc,blkc->bk", away, away)
+        middle = share[:, None] @ paths
+        away = paths - middle
+        deviation = np.vecdot(away, away)
         scatter = (deviation * share).sum(1)
         weight = closeness / np.sqrt(deviation + 0.1 * scatter[:, None] + _TINY)
-    signal = np.einsum("blc,blc->b", middle, middle)
+    signal, middle = np.vecdot(middle, middle)[:, 0], middle.reshape(bends[:, :, 0].shape)
     return np.stack([middle, middle * (signal / (signal + scatter + _TINY))[:, None, None]], 2)

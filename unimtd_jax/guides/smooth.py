@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.optimize import minimize
 
+from unimtd_jax import threads
 from unimtd_jax.guides.gaps import Batch, Gaps
 from unimtd_jax.tracks import Positions, Tracks
 
@@ -27,7 +28,7 @@ _FIRST_MEMORIES, _FIRST_NOISES = (1, 0.4, 0.3), (1e-8, 1e-5, 1e-3)
 _SEARCH_FACTORS = (2, 10, 10, 10)
 _SHORT_SEARCH, _LONG_SEARCH = 25, 50
 _LARGEST_LOG = 40
-_LAG_RESOLUTION = 2.0**30  # Parts of a step. Lags that differ by less differ only by rounding.
+_ROUNDING = 1e-9  # Of a lag, in steps.
 
 
 class Kernel(NamedTuple):
@@ -67,12 +68,13 @@ class _Kriging(NamedTuple):
         time, exists = tracks.time[batch.support_and_rows], batch.gaps.support >= 0
         counts = np.c_[exists, np.ones(batch.rows.shape, bool)]
         lag = np.abs(time[:, : exists.shape[1], None] - time[:, None])
-        return cls(exists, lag * (exists[..., None] & counts[:, None]))
-
-    def for_many_kernels(self, step: float) -> "_Kriging":
-        """Regular tracks have few distinct lags, and each then needs working out only once."""
-        distinct, which = np.unique(np.rint(self.lag / step * _LAG_RESOLUTION), return_inverse=True)
-        return self._replace(lag=distinct * step / _LAG_RESOLUTION, which=which)
+        lag *= exists[..., None] & counts[:, None]
+        # Regular tracks have few distinct lags, and each then needs working out only once.
+        step = tracks.step[batch.gaps.track[0]]
+        which = np.rint(in_steps := lag / step)
+        if which.max() < lag.size and np.abs(in_steps - which).max() < _ROUNDING:
+            return cls(exists, np.arange(which.max() + 1) * step, which.astype(int))
+        return cls(exists, lag)
 
     def sides(self, kernel: Kernel) -> tuple[np.ndarray, np.ndarray]:
         """The matrix, and a right-hand side for each row."""
@@ -116,7 +118,7 @@ class Smoother(NamedTuple):
 
 
 def smoothers(tracks: Tracks, gaps: Gaps, kernel: Kernel) -> list[Smoother]:
-    return [Smoother.of(tracks, batch, kernel) for batch in gaps.batches()]
+    return list(threads.in_order(lambda batch: Smoother.of(tracks, batch, kernel), gaps.batches()))
 
 
 def smooth(tracks: Tracks, smoothers: list[Smoother], elsewhere: Positions) -> Positions:
@@ -137,18 +139,19 @@ def choose_kernel(tracks: Tracks, trials: Gaps, truth: Positions) -> Kernel:
         )
         for batch in trials.batches(_SEARCH_ROWS)
     ]
-    step = float(np.median(tracks.step))
-    systems = [_Kriging.of(tracks, batch).for_many_kernels(step) for batch in batches]
+    problems = []
+    for batch in batches:
+        origin = tracks.position[batch.support[:, :1]]
+        observed = np.pad(tracks.position[batch.support] - origin, ((0, 0), (0, 1), (0, 0)))
+        problems.append((batch, _Kriging.of(tracks, batch), observed, truth[batch.rows] - origin))
 
     @functools.cache
     def error(kernel: Kernel) -> float:
         throughout = at_edges = 0.0
-        for batch, system in zip(batches, systems, strict=True):
-            (matrix, asked), observed = system.sides(kernel), tracks.position[batch.support]
+        for batch, system, observed, target in problems:
+            matrix, asked = system.sides(kernel)
             # Solving for the coordinates, rather than for the rows, takes fewer columns.
-            relative = np.pad(observed - observed[:, :1], ((0, 0), (0, 1), (0, 0)))
-            found = observed[:, :1] + asked.mT @ np.linalg.solve(matrix, relative)
-            miss = np.linalg.norm(found - truth[batch.rows], axis=-1)
+            miss = np.linalg.norm(asked.mT @ np.linalg.solve(matrix, observed) - target, axis=-1)
             totals = np.nansum(miss[:, 2:], 1) * batch.gaps.length / (miss.shape[1] - 2)
             throughout += (totals**_TRIAL_POWER).sum()
             at_edges += np.nansum(miss[:, :2])
@@ -175,12 +178,10 @@ def choose_kernel(tracks: Tracks, trials: Gaps, truth: Positions) -> Kernel:
             ).x
         )
 
+    def briefly_refined(smoothness: int) -> Kernel:
+        start = min((each for each in starts if each.smoothness == smoothness), key=error)
+        return refined(start, _SHORT_SEARCH)
+
     # Each smoothness gets a short search, and the best of them a longer one.
-    found = [
-        refined(
-            min((each for each in starts if each.smoothness == smoothness), key=error),
-            _SHORT_SEARCH,
-        )
-        for smoothness in range(len(_INTEGRATED_MATERN))
-    ]
+    found = threads.in_order(briefly_refined, range(len(_INTEGRATED_MATERN)))
     return refined(min(found, key=error), _LONG_SEARCH)

@@ -1,7 +1,6 @@
 """Every opinion on a recording's gaps: the interpolations, the guides and the network."""
 
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -25,42 +24,43 @@ class Evidence(NamedTuple):
     unexplained: Float[np.ndarray, " gaps"]  # By the companions.
 
 
-def gather(tracks: Tracks, gaps: Gaps, kernel: smooth.Kernel, heard: Collection[str]) -> Evidence:
-    """From the guides. Those that are not among `heard` are spared, and bend nothing."""
-    every_gap, rows = gaps, gaps.rows
-    every_smoother = smoothers = smooth.smoothers(tracks, gaps, kernel)
-    if tracks.wanted[rows].sum() < tracks.wanted.sum():  # These are trials, beside the real gaps.
-        every_gap = Gaps.of(tracks, tracks.wanted)
-        every_smoother = smooth.smoothers(tracks, every_gap, kernel)
-    line = interpolation.linear(tracks)
-    filled = smooth.smooth(tracks, every_smoother, line)
-    base, unexplained = filled[rows], np.ones(len(gaps.track))
+def gather(
+    tracks: Tracks,
+    gaps: Gaps,
+    kernel: smooth.Kernel,
+    heard: Collection[str],
+    every_gap: Gaps | None = None,
+) -> Evidence:
+    """From the guides. Those that are not among `heard` are spared, and bend nothing.
+
+    If `gaps` are trials, `every_gap` has the real ones too, as companions need those filled.
+    """
+    rows, smoothers = gaps.rows, smooth.smoothers(tracks, gaps, kernel)
+    every_smoother = smoothers if every_gap is None else smooth.smoothers(tracks, every_gap, kernel)
+    filled, unexplained = interpolation.linear(tracks), np.ones(len(gaps.track))
+    line = filled[rows]
+    open_ends = np.flatnonzero(np.repeat(gaps.edges == 1, gaps.length))
+    ahead = velocity.constant_velocity(tracks, gaps.take(gaps.edges == 1), filled)
+    filled = smooth.smooth(tracks, every_smoother, filled)
     bends = np.zeros((len(rows), len(OPINIONS), tracks.coordinates), np.float32)
 
     def of(*kinds: str) -> slice:
         return slice(OPINIONS.index(kinds[0]), OPINIONS.index(kinds[-1]) + 1)
 
-    def ask_companions() -> None:
-        if any(kind in heard for kind in companions.KINDS):
-            found = companions.companions(tracks, every_gap, every_smoother, filled)
-            bends[:, of(*companions.KINDS)] = found.bends[np.searchsorted(every_gap.rows, rows)]
-            unexplained[:] = found.unexplained[
-                np.searchsorted(every_gap.first, gaps.first, "right") - 1
-            ]
-
-    def ask_the_other_guides() -> None:
-        bends[:, of("linear")] = (line[rows] - base)[:, None]
-        if len(open_ends := np.flatnonzero(np.repeat(gaps.edges == 1, gaps.length))):
-            ahead = velocity.constant_velocity(tracks, gaps.take(gaps.edges == 1), line)
-            bends[open_ends, OPINIONS.index("velocity")] = ahead - base[open_ends]
-        if "pchip" in heard:
-            bends[:, of("pchip")] = (interpolation.pchip(tracks)[rows] - base)[:, None]
-        if any(kind in heard for kind in precedents.KINDS):
-            bends[:, of(*precedents.KINDS)] = precedents.precedents(tracks, gaps, smoothers, filled)
-
-    with ThreadPoolExecutor(1) as pool:
-        asking = pool.submit(ask_companions)
-        ask_the_other_guides()
-        asking.result()
+    bends[:, OPINIONS.index("linear")] = line - filled[rows]
+    bends[open_ends, OPINIONS.index("velocity")] = ahead - filled[rows[open_ends]]
+    if "pchip" in heard:
+        bends[:, OPINIONS.index("pchip")] = interpolation.pchip(tracks)[rows] - filled[rows]
+    if any(kind in heard for kind in precedents.KINDS):
+        bends[:, of(*precedents.KINDS)] = precedents.precedents(tracks, gaps, smoothers, filled)
+    if any(kind in heard for kind in companions.KINDS):
+        followed, unexplained = companions.companions(
+            tracks, every_gap or gaps, every_smoother, filled
+        )
+        if every_gap:
+            followed = followed[np.searchsorted(every_gap.rows, rows)]
+            unexplained = unexplained[np.searchsorted(every_gap.first, gaps.first, "right") - 1]
+        bends[:, of(*companions.KINDS)] = followed
     bends[tracks.flat[tracks.track[rows]], :, 2:] = 0
-    return Evidence(gaps, smoothers, filled, np.nan_to_num(bends, copy=False), unexplained)
+    bends[np.isnan(bends)] = 0
+    return Evidence(gaps, smoothers, filled, bends, unexplained)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -48,8 +49,11 @@ def _with_guides(
     off_camera = camera.off_camera_share(tracks, gaps) * has_guides
     if off_camera:  # Where the whole team is shows where the others cannot be.
         network = dataclasses.replace(network, slots=windows.slots_for(tracks, _WHOLE_TEAMS))
-    lessons, tried = steering.study(tracks, gaps, heard, _TRIALS)
     guided = has_guides and network.sampler.model.config.guided
+    with ThreadPoolExecutor(1) as pool:
+        compiling = pool.submit(network.compile, guided)
+        lessons, tried = steering.study(tracks, gaps, heard, _TRIALS)
+        compiling.result()
 
     def ask_the_network(tracks: Tracks, found: evidence.Evidence, off_camera: float) -> Answer:
         steered = lessons.steer(tracks, found, off_camera)
@@ -99,6 +103,8 @@ def _by_the_model_alone(network: Network, tracks: Tracks, gaps: Gaps) -> tuple[F
 
 def _whole_rows(tracks: Tracks) -> Tracks:
     """With a z of 0 in flat tracks, and no coordinate in a row that lacks any."""
+    if (np.isnan(tracks.position) != tracks.observed[:, None]).all():
+        return tracks
     position = np.where(tracks.observed[:, None], np.nan_to_num(tracks.position), np.nan)
     return tracks.replace(position=position)
 

@@ -1,6 +1,5 @@
 """Runs a recording's windows through the model, a batch at a time."""
 
-import collections
 import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from unimtd_jax import threads
 from unimtd_jax.guides.gaps import Gaps
 from unimtd_jax.guides.smooth import Smoother
 from unimtd_jax.inference.readout import Answer, Readout
@@ -15,9 +15,9 @@ from unimtd_jax.inference.resampling import Plane, Resampler
 from unimtd_jax.inference.sampler import Sampler
 from unimtd_jax.inference.steering import Steering
 from unimtd_jax.inference.windows import cut_windows
+from unimtd_jax.scene import Guidance, Scene
 from unimtd_jax.tracks import Positions, Tracks
 
-_BATCHES_IN_FLIGHT = 3
 _WINDOWS_GATHERED = 256
 # An odd number near 2^32 over the golden ratio, which spreads the windows' seeds apart.
 _SEED_STRIDE = 2654435761
@@ -40,6 +40,15 @@ class Network:
     def frames(self) -> int:
         return self.sampler.model.config.window
 
+    def compile(self, guided: bool) -> None:
+        """Ahead of `answer`, so that another thread can do it while the guides work."""
+        shape = (self.batch, self.frames, self.slots)
+        flags, guidance = np.zeros(shape, bool), Guidance.none(*shape) if guided else None
+        xy, team = np.zeros((*shape, 2), np.float32), np.zeros(shape[::2], np.int32)
+        scene = Scene(xy, flags, flags, team, xy[:, 0, 0, 0], guidance)  # type: ignore[arg-type]
+        quantile = None if self.weighted else np.zeros((*team.shape, self.samples), np.float32)
+        self.sampler.compile(scene, np.zeros(self.batch, np.uint32), quantile, self.samples)
+
     def answer(
         self,
         tracks: Tracks,
@@ -57,15 +66,15 @@ class Network:
         readout = Readout.empty(windows, self.frames, self.samples, tracks.coordinates)
         self.bar.total += len(windows.begin) * (tracks.coordinates - 1)
         # A few batches stay in flight, so that the host and the devices work at once.
-        running: collections.deque[tuple[_Batch, Any]] = collections.deque()
-        for batch in self._batches(resampler):
-            prediction = self.sampler(batch.plane.scene, batch.seeds, batch.quantile, self.samples)
-            running.append((batch, prediction))
-            if len(running) > _BATCHES_IN_FLIGHT:
-                self._keep(readout, *running.popleft())
-        while running:
-            self._keep(readout, *running.popleft())
+        batches = self._batches(resampler)
+        for batch, prediction in threads.in_order(self._predict, batches, self.sampler.streams):
+            self._keep(readout, batch, prediction)
         return readout.answer(tracks, gaps, filled, smoothers)
+
+    def _predict(self, batch: "_Batch") -> tuple["_Batch", Any]:
+        prediction = self.sampler(batch.plane.scene, batch.seeds, batch.quantile, self.samples)
+        # XLA runs one thread's calls in turn, so each core needs a thread that stays with its own.
+        return batch, jax.block_until_ready(prediction) if self.sampler.streams > 1 else prediction
 
     def _batches(self, resampler: Resampler) -> Iterator["_Batch"]:
         tracks, gaps, windows = resampler.tracks, resampler.gaps, resampler.windows

@@ -4,9 +4,9 @@ The cycle takes many tracks side by side, and the coasting model many gaps. Each
 latest row at or before a time, which keeps the answers causal.
 """
 
-import collections
 import functools
 import heapq
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from tqdm import tqdm
 
+from unimtd_jax import threads
 from unimtd_jax.compilation import TracedOnce
 from unimtd_jax.filter import cycle
 from unimtd_jax.filter.coasting import LAGS
@@ -24,11 +25,11 @@ from unimtd_jax.inference.posterior import COLUMNS, Posterior
 from unimtd_jax.tracks import Tracks, count_within, ranges
 
 # One shape for every file: another would round otherwise, and so let later rows move an answer.
-_LANES, _FRAMES_PER_CALL = 24, 128
-_CALLS_IN_FLIGHT = 8
+_LANES, _FRAMES_PER_CALL = 12, 128
+_CALLS_PER_TURN = 32
 _PLAN_SIZES, _FOLLOW_SIZES = (256,), (2048,)
 # These bound the memory in use at once.
-_GAPS_AT_ONCE, _CANDIDATES_AT_ONCE, _ROWS_AT_ONCE = 4096, 2**21, 16_384
+_GAPS_AT_ONCE, _CANDIDATES_AT_ONCE, _ROWS_AT_ONCE = 4096, 2**21, 4096
 
 
 def replay(
@@ -38,17 +39,20 @@ def replay(
     posterior = cycle_posterior(module, variables, tracks, plane)
     coaster = Coaster(_PLAN_SIZES, _FOLLOW_SIZES)
     log = SightingLog(tracks, posterior)
+
+    def coast(anchors: Anchors, companions: np.ndarray, plans: np.ndarray, part: tuple) -> None:
+        rows, gap = part
+        anchor = anchors.take(gap)
+        news = log.news(anchor, companions[gap], rows)
+        posterior.mean[rows], posterior.covariance[rows] = coaster.follow(anchor, plans[gap], news)
+
     for batch in log.batches():
         anchors, described, companions = log.describe(batch)
-        plans = coaster.plan(described)
-        rows, gap = log.rows(batch)
-        for first in range(0, len(rows), _ROWS_AT_ONCE):
-            asked, of = rows[first : first + _ROWS_AT_ONCE], gap[first : first + _ROWS_AT_ONCE]
-            anchor = anchors.take(of)
-            news = log.news(anchor, companions[of], asked)
-            posterior.mean[asked], posterior.covariance[asked] = coaster.follow(
-                anchor, plans[of], news
-            )
+        cuts = range(_ROWS_AT_ONCE, log.length[batch].sum(), _ROWS_AT_ONCE)
+        threads.each(
+            functools.partial(coast, anchors, companions, coaster.plan(described)),
+            zip(*(np.split(each, cuts) for each in log.rows(batch)), strict=True),
+        )
     return posterior
 
 
@@ -194,28 +198,36 @@ def _run_in_lanes(
     length: np.ndarray,
     in_seconds: bool,
 ) -> Float[np.ndarray, "rows columns"]:
-    cell = _cells(length)
-    calls = cell.max() // (_LANES * _FRAMES_PER_CALL) + 1
+    groups = min(threads.THREADS, -(-len(length) // _LANES))
+    cell, calls = _cells(length, groups)
+    shape = (calls[-1], _FRAMES_PER_CALL, _LANES)
 
     def lay_out(cells: np.ndarray, values: np.ndarray, empty: float) -> np.ndarray:
-        grid = np.full((calls * _FRAMES_PER_CALL * _LANES, *values.shape[1:]), empty, values.dtype)
+        grid = np.full((math.prod(shape), *values.shape[1:]), empty, values.dtype)
         grid[cells] = values
-        return grid.reshape(calls, _FRAMES_PER_CALL, _LANES, *values.shape[1:])
+        return grid.reshape(*shape, *values.shape[1:])
 
     positions = lay_out(cell, cycle.split(position), np.nan)
     intervals = lay_out(cell, interval.astype(np.float32), 0)
     fresh = lay_out(cell[np.cumsum(length) - length], np.ones(len(length), bool), False)
-    seconds = np.full(fresh.shape[1:], in_seconds)
-    variables, state = jax.device_put((variables, cycle.blank_state(module.config, _LANES)))
-    outputs = np.empty((calls, _FRAMES_PER_CALL * _LANES, COLUMNS), np.float32)
-    running: collections.deque[tuple[int, Array]] = collections.deque()
-    for call in tqdm(range(calls), desc="filter", unit="block", delay=3, leave=False):
-        frames = cycle.Frame(positions[call], intervals[call], seconds, fresh[call])  # type: ignore[arg-type]
-        output, *state = _scanner(module)(variables, tuple(state), frames)
-        running.append((call, output))
-        while len(running) > _CALLS_IN_FLIGHT * (call + 1 < calls):
-            done, output = running.popleft()
-            outputs[done] = np.asarray(output).reshape(-1, COLUMNS)
+    seconds = np.full(shape[1:], in_seconds)
+    variables, blank = jax.device_put((variables, cycle.blank_state(module.config, _LANES)))
+    outputs, scan = np.empty((*shape, COLUMNS), np.float32), _scanner(module)
+    states = [tuple(blank)] * groups
+
+    def advance(turn: int, group: int) -> None:
+        some = range(calls[group], calls[group + 1])[turn : turn + _CALLS_PER_TURN]
+        running = []
+        for call in some:
+            frames = cycle.Frame(positions[call], intervals[call], seconds, fresh[call])  # type: ignore[arg-type]
+            output, *state = scan(variables, states[group], frames)
+            states[group] = tuple(state)
+            running.append(output)
+        outputs[some] = np.reshape(running, (-1, *outputs.shape[1:]))
+
+    turns = range(0, np.diff(calls).max(), _CALLS_PER_TURN)
+    for turn in tqdm(turns, desc="filter", unit="block", delay=3, leave=False):
+        threads.each(functools.partial(advance, turn), range(groups))
     return outputs.reshape(-1, COLUMNS).take(cell, 0)
 
 
@@ -232,12 +244,19 @@ def _scan(
     return jax.vmap(Posterior.pack)(belief), *state
 
 
-def _cells(length: np.ndarray) -> np.ndarray:
-    """Queues tracks end to end in parallel lanes. Returns each row's place among them."""
-    queues = [(0, lane) for lane in range(_LANES)]
-    first_cell = np.zeros(len(length), int)
+def _cells(length: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """Queues tracks end to end in the lanes of `groups`, which run side by side.
+
+    Returns each row's place among all calls; and each group's first call, and the last one's end.
+    """
+    queues = [(0, lane) for lane in range(groups * _LANES)]
+    begin, lane = np.zeros((2, len(length)), int)
     for track in np.argsort(-length, kind="stable").tolist():
-        time, lane = queues[0]
-        first_cell[track] = time * _LANES + lane
-        heapq.heapreplace(queues, (time + int(length[track]), lane))
-    return np.repeat(first_cell, length) + _LANES * count_within(length)
+        begin[track], lane[track] = time, shortest = queues[0]
+        heapq.heapreplace(queues, (time + int(length[track]), shortest))
+    group, lane = np.divmod(lane, _LANES)
+    frames = np.zeros(groups, int)
+    np.maximum.at(frames, group, begin + length)
+    calls = np.append(0, np.cumsum(-(-frames // _FRAMES_PER_CALL)))
+    first_cell = (calls[group] * _FRAMES_PER_CALL + begin) * _LANES + lane
+    return np.repeat(first_cell, length) + _LANES * count_within(length), calls

@@ -78,7 +78,8 @@ def study(
         kernel = smooth.choose_kernel(for_kernel.tracks, for_kernel.gaps, for_kernel.truth)
     if not (drawn and guides):
         return Lessons(kernel, Blend.prior(guides), np.zeros(2)), None
-    found = evidence.gather(drawn.tracks, drawn.gaps, kernel, guides)
+    every_gap = Gaps.of(drawn.tracks, drawn.tracks.wanted)
+    found = evidence.gather(drawn.tracks, drawn.gaps, kernel, guides, every_gap)
     blend = Blend.prior(guides).weighed(drawn.tracks, found, drawn.truth, guides)
     target = (drawn.truth - found.filled)[found.gaps.rows]
     line, *errors = (

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import datetime
 import decimal as decimals
+import functools
 import io
 import json
 import math
@@ -16,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from unimtd_jax import files
+from unimtd_jax import files, threads
 from unimtd_jax.errors import InputError
 from unimtd_jax.io import cells
 from unimtd_jax.io.sheet import COMPRESSORS, PARQUET, WORKBOOK, Sheet, suffix_of
@@ -82,22 +83,25 @@ def _text(scratch: Path, path: Path, tables: Iterator[pd.DataFrame], style: Styl
                 writer = csv.writer(header, delimiter=separator, lineterminator="\n")
                 writer.writerows(_header(path, table, sheet))
                 file.write(header.getvalue().encode())
-            columns = [cells.arrow(column) for _, column in table.items()]
-            for first in range(0, len(table), _BATCH_ROWS):
-                batch = [
-                    cells.as_text(each.slice(first, _BATCH_ROWS), style.decimal) for each in columns
-                ]
-                file.write(_lines(batch, separator))
+            lines = functools.partial(
+                _lines,
+                [cells.arrow(column) for _, column in table.items()],
+                separator,
+                style.decimal,
+            )
+            for batch in threads.in_order(lines, range(0, len(table), _BATCH_ROWS)):
+                file.write(batch)
 
 
-def _lines(columns: list[pa.ChunkedArray], separator: str) -> pa.Buffer:
-    """Quotes only the cells that need it, which Arrow's own writer cannot do."""
+def _lines(columns: list[pa.ChunkedArray], separator: str, decimal: str, first: int) -> pa.Buffer:
+    """A batch from the row `first`. Unlike Arrow's writer, it quotes only cells that need it."""
     special = f'{separator}"\n\r'
     quote, nothing, joint, newline = (
         pa.scalar(each, cells.TEXT) for each in ('"', "", separator, "\n")
     )
 
     def quoted(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        column = cells.as_text(column.slice(first, _BATCH_ROWS), decimal)
         column = pa.chunked_array([pa.concat_arrays(column.chunks)])  # Drops the rest of a slice.
         if not cells.holds_any(column, special):
             return column

@@ -47,6 +47,12 @@ def safe_sqrt(squares: Array) -> Array:
     return jnp.where(squares > 0, jnp.sqrt(jnp.maximum(squares, 1e-36)), 0)
 
 
+def arcsinh(values: Array) -> Array:
+    """For features, which need no relative precision near 0. JAX's own is far slower on a CPU."""
+    sign = jnp.where(values < 0, -1, 1)
+    return sign * jnp.log(sign * values + jnp.sqrt(1 + values**2))
+
+
 def length(vectors: Float[Array, "*lead 2 time"]) -> Float[Array, "*lead time"]:
     """Euclidean length, with a finite gradient at 0."""
     return jnp.sqrt(dot(vectors, vectors) + 1e-12)

@@ -48,11 +48,15 @@ class Decoder(nn.Module):
         unit = lax.stop_gradient(motion_radius) if config.precise else anchor.correction_scale
         estimate = anchor.path + unit[:, :, None] * anchor.to_scene(free)
         if config.anchor:
-            # One reduction. XLA would work a chain of sums out again for every start.
             gates = gates.at[:HERMITE_BENDS].add(anchor.first_hermite_gate)
-            estimate += (jnp.stack(bends) * gates[:, :, :, None]).sum(0)
+            estimate += sum(
+                bend * gate[:, :, None] for bend, gate in zip(bends, gates, strict=True)
+            )
             offset = anchor.offset_scale[..., None] * (HEAD_SCALE * head("offset", summary, 2))
-            estimate += offset[..., None]
+            # XLA would work the sum out again for every start. A barrier does not stop that, and
+            # a matrix product does.
+            identity = jnp.eye(config.window)
+            estimate = jnp.matmul(estimate + offset[..., None], identity, precision="highest")
         starts, logits = hypotheses.propose(summary, config.hypotheses)
         starts = anchor.to_scene(starts)
         return Proposal(estimate, radius, motion_radius, starts, logits, encoded, tokens, summary)

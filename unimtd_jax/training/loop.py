@@ -32,9 +32,8 @@ def train(task: Task, folder: Path, stop_at: int | None = None) -> TrainState:
     with workdir.claim(task), _stop_requests() as stop:
         multihost_utils.sync_global_devices("claimed")
         stepper, checkpoints = Stepper(task, mesh), Checkpoints(folder / "checkpoints")
-        state = (
-            checkpoints.restore(stepper.abstract_state, stepper.shardings) or stepper.first_state()
-        )
+        restored = checkpoints.restore(stepper.abstract_state, stepper.shardings)
+        state, advance = (restored, stepper.advance) if restored else stepper.begin(task.parts[0])
         step = int(state.step)
         workdir.start_logs(step)
 
@@ -71,7 +70,7 @@ def train(task: Task, folder: Path, stop_at: int | None = None) -> TrainState:
                 )
                 count = min(period - step % period for period in periods)
                 started = time.perf_counter()
-                state, metrics = stepper.advance(state, part, np.int32(count))
+                state, metrics = advance(state, part, np.int32(count))
                 figures = {name: float(value) for name, value in jax.device_get(metrics).items()}
                 scenes = count * config.batch_size * config.accumulate
                 step += count

@@ -1,14 +1,18 @@
 """The optimiser, and training steps as one jitted program over the mesh."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, Int
 
 from unimtd_jax import mesh as meshes
+from unimtd_jax.compilation import hasty_options
 from unimtd_jax.config import Config
 from unimtd_jax.training.task import Metrics, Params, Task
 
@@ -77,7 +81,15 @@ class Stepper:
             in_shardings=(self.shardings, everywhere, everywhere),
             out_shardings=(self.shardings, everywhere),
             donate_argnums=0,
+            compiler_options=hasty_options(),
         )
+
+    def begin(self, part: Any) -> tuple[TrainState, Callable[..., tuple[TrainState, Metrics]]]:
+        """The first state, and `advance` for parts like this. The two compile at once."""
+        with ThreadPoolExecutor(1) as pool:
+            lowered = self.advance.lower(self.abstract_state, part, np.int32(1))
+            advance = pool.submit(lowered.compile)
+            return self.first_state(), advance.result()
 
     def first_state(self) -> TrainState:
         # This runs once, and takes far longer to optimise than to run.
@@ -108,15 +120,25 @@ class Stepper:
         zeros = optax.tree.zeros_like(step.eval_shape(state, part)[1])
         return jax.lax.fori_loop(0, count, accumulate, (state, zeros))
 
+    def _draw(self, key: Array, part: Any, step: Int[Array, ""]) -> Any:
+        @jax.jit
+        def draw() -> Any:
+            batch = self._task.draw(key, part)
+            return jax.lax.with_sharding_constraint(batch, meshes.by_scene(self._mesh))
+
+        if self._mesh.devices.flat[0].platform != "cpu":
+            return draw()
+        # On a CPU, XLA would draw again inside each kernel that reads the batch. It ignores a
+        # barrier, but cannot fuse across a branch, even one that is always taken.
+        return jax.lax.cond(step >= 0, draw, lambda: optax.tree.zeros_like(draw.eval_shape()))
+
     def _step(self, state: TrainState, part: Any) -> tuple[TrainState, Metrics]:
         config, task = self._config, self._task
 
         @jax.jit
         def gradient(key: Array) -> tuple[Params, Metrics]:
             batch_key, loss_key = jax.random.split(key)
-            batch = jax.lax.with_sharding_constraint(
-                task.draw(batch_key, part), meshes.by_scene(self._mesh)
-            )
+            batch = self._draw(batch_key, part, state.step)
             (loss, metrics), grads = jax.value_and_grad(task.loss, has_aux=True)(
                 state.params, batch, loss_key, state.step / config.steps
             )

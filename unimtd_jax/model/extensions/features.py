@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from unimtd_jax.config import ModelConfig
-from unimtd_jax.model.arrays import Paths, PointFlags, dot, length, mean_where, steps
+from unimtd_jax.model.arrays import Paths, PointFlags, arcsinh, dot, length, mean_where, steps
 from unimtd_jax.model.extensions.anchor import LONG_SPAN, SHORT_SPAN, Anchor
 from unimtd_jax.model.extensions.gaps import at
 from unimtd_jax.model.extensions.neighbours import surroundings
@@ -102,7 +102,7 @@ def _motion_and_gaps(
 def _on_log_scale(anchor: Anchor, bend: Paths) -> Paths:
     """A smooth path bends a thousand times less than a rough one."""
     relative = _BEND_GAIN * anchor.to_agent(bend) / (1 + anchor.correction_scale[:, :, None])
-    return jnp.arcsinh(relative) / 2
+    return arcsinh(relative) / 2
 
 
 def _soften(vectors: Paths) -> Paths:
