@@ -3,9 +3,11 @@
 A command's module imports nothing heavy until it runs, so that `--help` is instant.
 """
 
+import ctypes
 import gc
 import importlib
 import os
+import platform
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -26,17 +28,17 @@ COMMANDS = {
 }
 # Exit statuses. The last two are a shell's for SIGINT and SIGPIPE.
 _BAD_INPUT, _INTERRUPTED, _CLOSED_PIPE = 2, 130, 141
-_OBJECTS_PER_COLLECTION = 200_000
+_M_ARENA_MAX = -8  # From glibc's malloc.h.
 
 
 def run_as_process() -> NoReturn:
     """`main`, with the settings that only the owner of a process may make."""
-    # Arrow's own allocator cannot reuse what NumPy has freed, which would add a third to the peak.
+    # One heap for NumPy, Arrow and all threads, so that each reuses what the others have freed.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    # Imports make millions of objects that never die, and each collection would walk them again.
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     status = main()
-    gc.freeze()
+    gc.freeze()  # Or Python would search all that JAX has made for garbage, only to exit.
     raise SystemExit(status)
 
 

@@ -14,8 +14,9 @@ from unimtd_jax.tracks import Positions, Tracks, count_within
 
 # How many of a track's steps a window's frame may span.
 _STRIDES = np.unique([1, *np.outer([2, 3], 2 ** np.arange(60)).flat])
-# As shares of a window: the longest gap, and how far apart in time the gaps in one may lie.
-_LONGEST_GAP, _SHARED_TIME = 0.6, 0.3
+# As shares of a window: the longest gap that a step is chosen for; the longest that is not tiled;
+# and the time from the start of a window's first gap to the end of its last.
+_LONGEST_GAP, _MOST_UNTILED, _SHARED_TIME = 0.6, 0.7, 0.8
 # A track that is never seen is followed through overlapping windows, at this stride or a finer.
 _NEVER_SEEN_STRIDE = 16
 _IRREGULAR_STEPS_PER_OCTAVE, _SEARCHES_PER_OCTAVE = 2, 4
@@ -57,17 +58,17 @@ def cut_windows(
     # Frames fall on the rows of a regular track, even if its sensor is out of step with others.
     phase = np.rint(8 * tracks.time[tracks.start[gaps.track]] / step) % 8 / 8
     phase *= tracks.regular[gaps.track] & (step < 1.5 * tracks.step[gaps.track])
-    cell = _SHARED_TIME * span
-    tiled = ~whole_scene & (gaps.duration > span - cell)
-    cell = np.where(tiled, span / 2, cell)
-    middle = (gaps.begin + gaps.end) / 2
+    tiled = ~whole_scene & (gaps.duration > _MOST_UNTILED * span)
+    cell = span / 2
     low, high = (
-        (np.where(tiled, time + shift * cell, middle) // cell * ~whole_scene).astype(int)
+        ((time + shift * cell) // cell * tiled).astype(int)
         for time, shift in ((gaps.begin, -0.5), (gaps.end, 0.5))
     )
+    kind = np.unique(np.c_[scene, step, phase, tiled], axis=0, return_inverse=True)[1]
+    shared = _runs_in_time(kind, gaps, np.where(whole_scene, np.inf, _SHARED_TIME * span))
     gap = np.repeat(np.arange(len(step)), high - low + 1)
-    index = low[gap] + count_within(high - low + 1)
-    keys = np.c_[scene[gap], step[gap], phase[gap], tiled[gap], index]
+    index = np.where(tiled, low, shared)[gap] + count_within(high - low + 1)
+    keys = np.c_[kind[gap], index]
     _, example, window = np.unique(keys, axis=0, return_index=True, return_inverse=True)
     order = np.argsort(window, kind="stable")
     first_ask = np.searchsorted(window[order], np.arange(len(example)))
@@ -142,6 +143,19 @@ def _steps(
     ]
     of_gap = np.where(gaps.edges > 0, of_gap, np.minimum(of_gap, _NEVER_SEEN_STRIDE))
     return step * np.minimum(of_gap, of_scene), of_scene <= of_gap
+
+
+def _runs_in_time(kind: np.ndarray, gaps: Gaps, reach: np.ndarray) -> Int[np.ndarray, " gaps"]:
+    """Numbers the fewest runs of gaps of one `kind`, none longer than its `reach`."""
+    order = np.lexsort((gaps.end, gaps.begin, kind))
+    # Complex numbers sort by kind, and then by time.
+    ended = np.maximum.accumulate((kind + 1j * gaps.end)[order])
+    limit = kind + 1j * np.minimum(gaps.begin + reach, gaps.end.max())
+    following = np.searchsorted(ended, limit[order], "right").tolist()
+    opens, first = np.zeros(len(order), bool), 0
+    while first < len(order):
+        opens[first], first = True, max(following[first], first + 1)
+    return np.cumsum(opens)[np.argsort(order)]
 
 
 def _split_crowds(

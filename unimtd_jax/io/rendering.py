@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from unimtd_jax import threads
 from unimtd_jax.io import cells
 from unimtd_jax.io.rates import NOISE
 from unimtd_jax.tracks import Result
@@ -86,10 +85,7 @@ class Rendering:
             new = recording.globe.to_degrees(tracks.track[row], new)
         # The axis that moves each column: a box's far corner moves too, and its size does not.
         axes = [*range(len(point.axes)), *range(2 * point.corners)]
-        joined = point.join(new, recording.rest[row])
-
-        def put(place: int) -> None:
-            values = joined[:, place]
+        for place, values in enumerate(point.join(new, recording.rest[row]).T):
             is_due = (source < 0) | ~is_given[source, place]
             if place < len(axes):
                 is_due |= moved[:, axes[place]]
@@ -98,8 +94,6 @@ class Rendering:
             columns[column] = cells.put(
                 columns[column], out[is_due], values[is_due], recording.decimal
             )
-
-        threads.each(put, range(joined.shape[1]))
 
     def _add_rows(self, new: np.ndarray) -> None:
         """New rows repeat ids, and what never changes within their track.
