@@ -18,7 +18,8 @@ import numpy as np
 from absl import app, flags
 
 import unimtd_jax
-from experiments import benchmark, runs
+from experiments import runs, timing
+from experiments.speed.device import device
 from unimtd_jax import files
 from unimtd_jax.data import simulate
 from unimtd_jax.evaluation import report
@@ -66,7 +67,7 @@ def main(_: list[str]) -> str | None:
         with subprocess.Popen(command, env=os.environ | {"JAX_PLATFORMS": "cpu"}):
             ours, last = answers(), trained(folder / "run")
         on_cpu = files.read_arrays(folder / "cpu.npz")
-        timings = benchmark.table("device", folder)
+        timings = timing.table(device(folder))
 
     def size(vectors: np.ndarray) -> float:
         return float(np.linalg.norm(vectors, axis=-1).mean())

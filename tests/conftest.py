@@ -22,6 +22,13 @@ os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 jaxtyping.install_import_hook("unimtd_jax.model", "beartype.beartype")
 
 
+def pytest_sessionstart():
+    """Starts JAX, or `train` would give more devices to the worker that happens to run it first."""
+    import jax
+
+    jax.devices()
+
+
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that the workers finish together."""
     slowest = ("test_scale.py", "test_faults.py", "test_manual.py", "test_loop.py")

@@ -34,6 +34,21 @@ def test_windows_cover_each_gap_and_never_mix_scenes(seed, fixed_step):
         assert (np.bincount(windows.gap)[gaps.edges > 0] == 1).all()
 
 
+def test_short_gaps_share_the_fewest_windows_that_leave_each_some_context():
+    xy = curves(3, 1000)
+    firsts = np.arange(100, 900, 12)
+    for place, first in enumerate(firsts):
+        xy[first : first + 2, place % 3] = np.nan
+    tracks = Tracks.from_grid(xy[None])
+    gaps = Gaps.of(tracks, tracks.wanted)
+    windows = cut_windows(tracks, gaps, interpolation.linear(tracks), 50, 6)
+    # Four gaps span 39 frames from edge to edge, and five would need 51.
+    assert len(windows.begin) == -(-len(firsts) // 4)
+    begin = windows.begin[windows.window]
+    assert (gaps.begin[windows.gap] - begin).min() >= 4
+    assert (begin + 49 - gaps.end[windows.gap]).min() >= 4
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_trials_hide_observed_rows_of_the_tracks_that_have_gaps(seed):
     xy = curves(8, 2000)

@@ -9,6 +9,7 @@ from scipy.interpolate import CubicHermiteSpline
 
 from tests.helpers import micro, random_scene, random_weights
 from unimtd_jax.config import Court
+from unimtd_jax.model.arrays import arcsinh
 from unimtd_jax.model.attention import UnidirectionalAttention
 from unimtd_jax.model.encoder import Block, Context
 from unimtd_jax.model.experts import GlobalExperts
@@ -190,3 +191,9 @@ def test_the_formation_places_an_unseen_agent_beside_the_one_it_follows():
     guess = Formation.fit(paths).expect(paths[:20], jnp.array([[True, False, True]] * 20))
     shrunk = paths[:20, 0] / (1 + 0.25**2) + 7
     np.testing.assert_allclose(guess[:, 1], shrunk, atol=1.5)
+
+
+def test_arcsinh_and_its_slope_are_numpys():
+    values = np.float32([-1e12, -300, -1, -1e-3, 0, 1e-3, 1, 300, 1e12])
+    np.testing.assert_allclose(arcsinh(jnp.array(values)), np.arcsinh(values), 1e-6, 2e-7)
+    np.testing.assert_allclose(jax.vmap(jax.grad(arcsinh))(values), 1 / np.hypot(1, values), 1e-5)

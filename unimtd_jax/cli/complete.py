@@ -54,10 +54,7 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
         return
     if values.plot:
         raise InputError("--plot draws one file, and not a folder. Use `unimtd plot` afterwards.")
-    paths = folder.this_hosts_files(values, Path(inputs[0]))
-    common.read_options(values, *ROW_OPTIONS)  # Bad flags and models are refused once.
-    load()
-    folder.each_file(values, Path(inputs[0]), paths, work)
+    folder.each_file(values, Path(inputs[0]), load, work, ROW_OPTIONS)
 
 
 def _complete(

@@ -10,13 +10,18 @@ line on stdin is answered at once on stdout.
 
 import functools
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from absl import flags
 
 import unimtd_jax
 from unimtd_jax.cli import common, folder
 from unimtd_jax.errors import InputError
+
+if TYPE_CHECKING:
+    from unimtd_jax.inference.filtering import Filter
 
 _ROW_OPTIONS = ("every", "max_gap")
 
@@ -32,25 +37,24 @@ def define(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, inputs: list[str]) -> None:
+    load = functools.cache(lambda: unimtd_jax.load_filter(values.checkpoint))
+    work = functools.partial(_filter, values, load)
     if folder.is_folder(values, inputs):
-        paths = folder.this_hosts_files(values, Path(inputs[0]))
-        common.read_options(values, *_ROW_OPTIONS)  # Bad flags and models are refused once.
-        unimtd_jax.load_filter(values.checkpoint)
-        folder.each_file(values, Path(inputs[0]), paths, functools.partial(_filter, values))
+        folder.each_file(values, Path(inputs[0]), load, work, _ROW_OPTIONS)
     elif inputs == ["-"]:
         _serve(values)
     else:
-        _filter(values, inputs, Path(common.required(values, "out")))
+        work(inputs, Path(common.required(values, "out")))
 
 
-def _filter(values: flags.FlagValues, inputs: list[str], out: Path) -> None:
+def _filter(
+    values: flags.FlagValues, load: Callable[[], "Filter"], inputs: list[str], out: Path
+) -> None:
     common.check_outputs(inputs, out)
     recording = common.read_recording(values, inputs, *_ROW_OPTIONS)
     recording.check_output(out, 0)
     print(recording.describe(), file=sys.stderr)
-    recording.write(
-        out, unimtd_jax.load_filter(values.checkpoint).filter_tracks(recording.causal_tracks)
-    )
+    recording.write(out, load().filter_tracks(recording.causal_tracks))
     breaks = (
         f" No rows were added across long breaks: {recording.breaks:,}." if recording.breaks else ""
     )

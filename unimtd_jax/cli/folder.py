@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from absl import flags
@@ -27,7 +27,7 @@ def is_folder(values: flags.FlagValues, inputs: list[str]) -> bool:
     return False
 
 
-def this_hosts_files(values: flags.FlagValues, folder: Path) -> list[Path]:
+def _this_hosts_files(values: flags.FlagValues, folder: Path) -> list[Path]:
     """Call it before JAX is used, as it joins the other hosts. It leaves them again."""
     out = Path(common.required(values, "out"))
     if out.exists() and not out.is_dir():
@@ -58,10 +58,15 @@ def this_hosts_files(values: flags.FlagValues, folder: Path) -> list[Path]:
 def each_file(
     values: flags.FlagValues,
     folder: Path,
-    paths: list[Path],
+    load: Callable[[], object],
     work: Callable[[list[str], Path], None],
+    row_options: Sequence[str],
 ) -> None:
-    """Calls `work(inputs, out)` for each path that is not done with these flags and this model."""
+    """Calls `work(inputs, out)` for each file that is not done with these flags and this model."""
+    paths = _this_hosts_files(values, folder)
+    common.read_options(values, *row_options)  # Bad flags and models are refused once.
+    load()
+
     from unimtd_jax import files, weights
 
     out = Path(values.out)

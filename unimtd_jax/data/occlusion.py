@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float
 from scipy.ndimage import gaussian_filter1d
 
 from unimtd_jax.data.dataset import Clip
+from unimtd_jax.data.simulate import log_uniform
 from unimtd_jax.tracks import BALL, RowFlags, Tracks, ranges
 
 _MOST_ROWS, _MOST_SCENES = 120_000, 100
@@ -31,7 +32,7 @@ def gappy_recording(clips: Sequence[Clip], rng: np.random.Generator) -> tuple[Tr
     if forecast:
         stride = max(round(stride * rng.uniform(1, 3)), 1)
     past, future = rng.integers(5, 25), rng.integers(5, 26)
-    jitter, view = _log_uniform(rng, 0.03, 0.7) * noisy, rng.uniform((0.8, 1.2), (2.2, 4))
+    jitter, view = log_uniform(rng, 0.03, 0.7) * noisy, rng.uniform((0.8, 1.2), (2.2, 4))
 
     scenes, hidden, room = [], [], _MOST_ROWS
     for index in range(_MOST_SCENES if forecast else min(len(clips), _MOST_SCENES)):
@@ -69,7 +70,7 @@ def gappy_recording(clips: Sequence[Clip], rng: np.random.Generator) -> tuple[Tr
 def _occluded(tracks: Tracks, rng: np.random.Generator) -> RowFlags:
     """Gaps around one typical length, inside the tracks."""
     longest = np.clip(np.average(tracks.length, weights=tracks.length) / 4, *_TYPICAL_GAP)
-    typical, share = _log_uniform(rng, _TYPICAL_GAP[0], longest), rng.uniform(0.12, 0.4)
+    typical, share = log_uniform(rng, _TYPICAL_GAP[0], longest), rng.uniform(0.12, 0.4)
     first = np.flatnonzero(rng.random(len(tracks.time)) < share / typical)
     length = (typical * rng.uniform(0.3, 1.7, len(first))).astype(int)
     track = tracks.track[first]
@@ -86,7 +87,7 @@ def _out_of_view(
 ) -> Bool[np.ndarray, "frames slots"]:
     """Outside a box that follows the ball. `view` is its half size, in mean distances from that."""
     weight = ~np.isnan(xy) * np.where(team == BALL, 100.0, 1)[:, None]
-    lag = _log_uniform(rng, 3, 20)
+    lag = log_uniform(rng, 3, 20)
     total, count = (
         gaussian_filter1d(each.sum(1), lag, axis=0) for each in (np.nan_to_num(xy) * weight, weight)
     )
@@ -96,9 +97,5 @@ def _out_of_view(
 
 def _pan(frames: int, rng: np.random.Generator) -> Float[np.ndarray, "frames 1 2"]:
     """A camera's path, in the tracks' mean steps."""
-    velocity = gaussian_filter1d(rng.normal(size=(frames, 1, 2)), _log_uniform(rng, 2, 25), axis=0)
-    return np.cumsum(velocity / velocity.std() * _log_uniform(rng, 0.4, 2) * (1, 0.4), 0)
-
-
-def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
-    return low * (high / low) ** rng.random()
+    velocity = gaussian_filter1d(rng.normal(size=(frames, 1, 2)), log_uniform(rng, 2, 25), axis=0)
+    return np.cumsum(velocity / velocity.std() * log_uniform(rng, 0.4, 2) * (1, 0.4), 0)

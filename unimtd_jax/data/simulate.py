@@ -102,7 +102,7 @@ def traffic(clips: int = 400, frames: int = 300, seed: int = 0) -> Corpus:
     rng, agents = np.random.default_rng(seed), 12
 
     def per_clip(low: float, high: float) -> np.ndarray:
-        return _log_uniform(rng, low, high, (clips, 1))
+        return log_uniform(rng, low, high, (clips, 1))
 
     restless, agility, sharpness = per_clip(0.005, 0.08), per_clip(0.04, 0.5), per_clip(0.005, 0.15)
     leader = rng.integers(0, agents, (clips, agents)) % rng.integers(1, 3 * agents, (clips, 1))
@@ -134,7 +134,7 @@ def traffic(clips: int = 400, frames: int = 300, seed: int = 0) -> Corpus:
 def roads(clips: int = 300, frames: int = 300, seed: int = 0) -> Corpus:
     """Vehicles in lanes, which queue, stop, rest and turn, as smoothly as a good sensor shows."""
     rng, lanes, queue, fine = np.random.default_rng(seed), 4, 3, 1200
-    smoothness = _log_uniform(rng, 2, 12, (clips, 1, 1))
+    smoothness = log_uniform(rng, 2, 12, (clips, 1, 1))
 
     def smoothed(targets: np.ndarray, span: np.ndarray) -> np.ndarray:
         """Three lags in a row along the last axis, so that even the jerk is continuous."""
@@ -149,7 +149,7 @@ def roads(clips: int = 300, frames: int = 300, seed: int = 0) -> Corpus:
         return np.take_along_axis(values, np.minimum(changes, values.shape[-1] - 1), -1)
 
     shape = (clips, lanes, fine)
-    bends = rng.normal(0, _log_uniform(rng, 0.004, 0.05, (clips, 1, 1)), shape)
+    bends = rng.normal(0, log_uniform(rng, 0.004, 0.05, (clips, 1, 1)), shape)
     curvature = smoothed(
         held(np.array(0.025), bends * (rng.random(shape) < 0.5)), smoothness[..., 0] / 2
     )
@@ -159,12 +159,12 @@ def roads(clips: int = 300, frames: int = 300, seed: int = 0) -> Corpus:
     lane -= lane[..., 150:151] + rng.normal(0, 15, (clips, lanes, 2)) @ np.array([[1], [1j]])
     lag, shape = 12, (clips, lanes, frames + 12 * queue)
     wanted = held(
-        _log_uniform(rng, 0.008, 0.04, (clips, 1, 1)), rng.uniform(-0.5, 1.6, shape).clip(0)
+        log_uniform(rng, 0.008, 0.04, (clips, 1, 1)), rng.uniform(-0.5, 1.6, shape).clip(0)
     )
     speed = np.stack(
         [wanted[..., lag * (queue - place) :][..., :frames] for place in range(queue)], 2
     )
-    speed = smoothed(speed * _log_uniform(rng, 0.85, 1.15, (clips, lanes, queue, 1)), smoothness)
+    speed = smoothed(speed * log_uniform(rng, 0.85, 1.15, (clips, lanes, queue, 1)), smoothness)
     distance = np.cumsum(speed, -1) + 5 + 12 * np.arange(queue)[::-1, None]
     mark, share = np.divmod(distance.reshape(clips, lanes, -1), 1)
     # A quadratic B-spline through the lane's marks.
@@ -181,10 +181,10 @@ def bodies(clips: int = 200, frames: int = 300, seed: int = 0) -> Corpus:
     """Two animals of six linked keypoints, which rest, walk and turn in bouts, with some jitter."""
     rng, animals, keypoints = np.random.default_rng(seed), 2, 6
     shape = (clips, animals)
-    restless = _log_uniform(rng, 0.01, 0.1, (clips, 1))
-    agility = _log_uniform(rng, 0.1, 0.6, (clips, 1))
-    size = _log_uniform(rng, 3, 30, (clips, 1, 1))
-    jitter = _log_uniform(rng, 0.01, 0.5, (clips, 1, 1))
+    restless = log_uniform(rng, 0.01, 0.1, (clips, 1))
+    agility = log_uniform(rng, 0.1, 0.6, (clips, 1))
+    size = log_uniform(rng, 3, 30, (clips, 1, 1))
+    jitter = log_uniform(rng, 0.01, 0.5, (clips, 1, 1))
     skeleton = size * (rng.normal(0, (0.6, 0.25), (clips, 1, keypoints, 2)) @ np.array([1, 1j]))
     centre = 4 * size[..., 0] * (rng.normal(size=(*shape, 2)) @ np.array([1, 1j]))
     heading, moving = rng.uniform(0, 7, shape), rng.random(shape) < 0.6
@@ -211,8 +211,8 @@ def _without_teams(paths: Complex[np.ndarray, "clips agents frames"], fps: float
     )
 
 
-def _log_uniform(
-    rng: np.random.Generator, low: float, high: float, shape: tuple[int, ...]
+def log_uniform(
+    rng: np.random.Generator, low: float, high: float, shape: tuple[int, ...] = ()
 ) -> np.ndarray:
     return np.exp(rng.uniform(np.log(low), np.log(high), shape))
 

@@ -1,0 +1,1 @@
+"""The tables of `python -m experiments.benchmark`. Each is a function that yields rows."""

@@ -1,0 +1,84 @@
+"""The headline ratios: beside pandas on a whole match, and beside another checkout."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from absl import flags
+
+from experiments.speed import peers, workloads
+from experiments.timing import THIS_CHECKOUT, Row, command, environment, process
+
+MINUTES = flags.DEFINE_integer("minutes", 90, "Length of the whole match.")
+RELEASED = flags.DEFINE_string("released", None, "Another checkout, to time beside this one.")
+
+_REPEATS = 3
+_STEPS_PER_LINE, _LINES = 10, 12
+
+
+def targets(folder: Path) -> Iterator[Row]:
+    yield "work", "this project", "beside", "ratio"
+    for name, frames in (("small", 20 * workloads.FPS), ("match", MINUTES.value * 1500)):
+        workloads.long_table(workloads.match(frames)).to_csv(folder / f"{name}.csv", index=False)
+    theirs, memory = process(folder, "-c", peers.PANDAS)
+    for name in ("complete", "filter"):
+        command(folder, f"{name} small.csv --out=out.csv --fps=25")  # Fills the compilation cache.
+        ours, peak = command(folder, f"{name} match.csv --out=out.csv --fps=25")
+        yield (
+            f"`{name}` on a whole match",
+            f"{ours:.1f} s, {peak:.2f} GB",
+            f"pandas: {theirs:.1f} s, {memory:.2f} GB",
+            f"{ours / theirs:.2f}",
+        )
+    if not RELEASED.value:
+        return
+    both = [
+        _small_complete(folder / "small.csv", checkout) | _training(checkout)
+        for checkout in (THIS_CHECKOUT, Path(RELEASED.value))
+    ]
+    for work in both[0]:
+        ours, theirs = (each[work] for each in both)
+        yield work, f"{ours:.3g}", f"released: {theirs:.3g}", f"{ours / theirs:.2f}"
+
+
+def _small_complete(path: Path, checkout: Path) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as name:
+        first, *later = (
+            command(Path(name), f"complete {path} --out=out.csv --fps=25", checkout=checkout)[0]
+            for _ in range(1 + _REPEATS)
+        )
+    return {
+        "a small `complete`, on first use, s": first,
+        "a small `complete` again, s": statistics.median(later),
+    }
+
+
+def _training(checkout: Path) -> dict[str, float]:
+    """Of `default`, with nothing compiled. The run is ended once its log has enough lines."""
+    with tempfile.TemporaryDirectory() as name:
+        log, started, first = Path(name, "run/log.jsonl"), time.perf_counter(), 0.0
+        line = f"train --data=simulated_sport --workdir=run --log_every={_STEPS_PER_LINE}"
+        with subprocess.Popen(
+            [sys.executable, "-m", "unimtd_jax", *line.split()],
+            cwd=name,
+            env=environment(Path(name), checkout),
+            stderr=subprocess.DEVNULL,
+        ) as run:
+            while len(lines := log.read_text().split("\n")[:-1] if log.exists() else []) < _LINES:
+                if run.poll() is not None:
+                    raise SystemExit(f"`unimtd {line}` failed in {checkout}.")
+                if not lines:
+                    first = time.perf_counter() - started
+                time.sleep(0.05)
+            run.kill()
+    return {
+        f"`train`'s first {_STEPS_PER_LINE} steps, on first use, s": first,
+        "training, scenes/s": statistics.median(
+            json.loads(each)["scenes_per_second"] for each in lines[1:]
+        ),
+    }
