@@ -1,3 +1,4 @@
+import gc
 import importlib.metadata
 import importlib.util
 import os
@@ -17,6 +18,7 @@ os.environ.setdefault(
     "JAX_COMPILATION_CACHE_DIR", f"{tempfile.gettempdir()}/unimtd-tests-{os.getuid()}"
 )
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+gc.set_threshold(30_000)  # As the command does. Tracing is much faster so.
 
 # The model's shape annotations are checked at every call.
 jaxtyping.install_import_hook("unimtd_jax.model", "beartype.beartype")

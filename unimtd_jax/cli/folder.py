@@ -1,6 +1,7 @@
 """One command on every file of a folder: in one process, or shared out over several hosts."""
 
 import contextlib
+import gc
 import hashlib
 import sys
 from collections.abc import Callable, Sequence
@@ -85,6 +86,7 @@ def each_file(
                     continue
             receipt.unlink(missing_ok=True)
             files.remove_partial(target)
+            gc.collect()  # So that nothing of the last file is left in memory.
             work([str(path)], target)
             with files.atomic(receipt) as scratch:
                 scratch.write_text(made_from)

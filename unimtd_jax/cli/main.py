@@ -29,6 +29,7 @@ COMMANDS = {
 # Exit statuses. The last two are a shell's for SIGINT and SIGPIPE.
 _BAD_INPUT, _INTERRUPTED, _CLOSED_PIPE = 2, 130, 141
 _M_ARENA_MAX = -8  # From glibc's malloc.h.
+_OBJECTS_PER_COLLECTION = 30_000
 
 
 def run_as_process() -> NoReturn:
@@ -37,6 +38,8 @@ def run_as_process() -> NoReturn:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+    # Importing and tracing make millions of objects, which frequent collections walk in vain.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     status = main()
     gc.freeze()  # Or Python would search all that JAX has made for garbage, only to exit.
     raise SystemExit(status)

@@ -32,8 +32,9 @@ def train(task: Task, folder: Path, stop_at: int | None = None) -> TrainState:
     with workdir.claim(task), _stop_requests() as stop:
         multihost_utils.sync_global_devices("claimed")
         stepper, checkpoints = Stepper(task, mesh), Checkpoints(folder / "checkpoints")
-        restored = checkpoints.restore(stepper.abstract_state, stepper.shardings)
-        state, advance = (restored, stepper.advance) if restored else stepper.begin(task.parts[0])
+        state = checkpoints.restore(stepper.abstract_state, stepper.shardings)
+        if state is None or int(state.step) < last:
+            state, advance = stepper.begin(task.parts[0], state)
         step = int(state.step)
         workdir.start_logs(step)
 

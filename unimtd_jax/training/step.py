@@ -73,7 +73,8 @@ class Stepper:
     def __init__(self, task: Task, mesh: Mesh) -> None:
         self._task, self._mesh, self._config = task, mesh, task.card.config
         self._optimiser = make_optimiser(self._config)
-        self.abstract_state = jax.eval_shape(self._first_state, 0)
+        self._traced_first_state = jax.jit(self._first_state)  # For its shapes and its values.
+        self.abstract_state = self._traced_first_state.eval_shape(0)
         self.shardings = meshes.by_weight(mesh, self.abstract_state)
         everywhere = meshes.replicated(mesh)
         self.advance = jax.jit(
@@ -84,17 +85,21 @@ class Stepper:
             compiler_options=hasty_options(),
         )
 
-    def begin(self, part: Any) -> tuple[TrainState, Callable[..., tuple[TrainState, Metrics]]]:
-        """The first state, and `advance` for parts like this. The two compile at once."""
+    def begin(
+        self, part: Any, state: TrainState | None = None
+    ) -> tuple[TrainState, Callable[..., tuple[TrainState, Metrics]]]:
+        """`state`, or a new one; and `advance` for parts like this. The two compile at once."""
+        lowered = self.advance.lower(self.abstract_state, part, np.int32(1))
         with ThreadPoolExecutor(1) as pool:
-            lowered = self.advance.lower(self.abstract_state, part, np.int32(1))
             advance = pool.submit(lowered.compile)
-            return self.first_state(), advance.result()
+            return state or self._new_state(), advance.result()
 
-    def first_state(self) -> TrainState:
+    def _new_state(self) -> TrainState:
         # This runs once, and takes far longer to optimise than to run.
         hasty = {"xla_backend_optimization_level": 0}
-        program = jax.jit(self._first_state, out_shardings=self.shardings, compiler_options=hasty)
+        program = jax.jit(
+            self._traced_first_state, out_shardings=self.shardings, compiler_options=hasty
+        )
         return program(self._config.seed)
 
     def _first_state(self, seed: int) -> TrainState:
