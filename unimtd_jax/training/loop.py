@@ -32,9 +32,11 @@ def train(task: Task, folder: Path, stop_at: int | None = None) -> TrainState:
     with workdir.claim(task), _stop_requests() as stop:
         multihost_utils.sync_global_devices("claimed")
         stepper, checkpoints = Stepper(task, mesh), Checkpoints(folder / "checkpoints")
-        state = checkpoints.restore(stepper.abstract_state, stepper.shardings)
-        if state is None or int(state.step) < last:
-            state, advance = stepper.begin(task.parts[0], state)
+        restored = checkpoints.restore(stepper.abstract_state, stepper.shardings)
+        if restored and int(restored.step) >= last:
+            state = restored  # Nothing is left to compile for.
+        else:
+            state, advance = stepper.begin(task.parts[0], restored)
         step = int(state.step)
         workdir.start_logs(step)
 
