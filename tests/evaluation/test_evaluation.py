@@ -85,6 +85,15 @@ def test_evaluate_says_what_it_could_not_imitate(unimtd):
     assert "97% of what is really hidden" in unimtd("evaluate", "--data=in.csv")
 
 
+def test_the_worst_tracks_are_named_with_their_scene(unimtd):
+    truth = curves(5, 80).round(3)
+    for name, second in (("in.csv", gappy()), ("full.csv", truth)):
+        scenes = [long_table(truth).assign(scene="a"), long_table(second).assign(scene="b")]
+        pd.concat(scenes).to_csv(name, index=False)
+    text = unimtd("evaluate", "--data=in.csv", "--truth=full.csv")
+    assert "1 in scene b (" in text and "scene a" not in text
+
+
 def test_the_real_gaps_are_scored_against_a_truth(unimtd, general):
     truth, xy = curves(5, 80).round(3), gappy()
     long_table(xy).dropna().query("frame > 0").to_csv("in.csv", index=False)

@@ -88,7 +88,7 @@ def run(values: flags.FlagValues, inputs: list[str]) -> None:
             found = score_against(model, recording.tracks, truth)
         else:
             found = score_on_trials(model, recording.tracks, values.seed)
-        scores, text = found.scores, report.recording_report(found, recording.labels)
+        scores, text = found.scores, report.recording_report(found, recording.labels_with_scenes())
     if jax.process_index() == 0:
         print(text)
         if values.out:

@@ -56,6 +56,13 @@ class Recording(abc.ABC):
             )
         return np.c_[position, np.full(len(position), np.nan)][:, : self.tracks.coordinates]
 
+    def labels_with_scenes(self) -> list[str]:
+        """Ids may repeat from scene to scene, so these name the scene if there are several."""
+        if self.tracks.scenes == 1:
+            return self.labels
+        pairs = zip(self.labels, self.tracks.scene.tolist(), strict=True)
+        return [f"{label} in scene {self.scene_labels[scene]}" for label, scene in pairs]
+
     def never_seen(self) -> list[str]:
         """The labels of the tracks that are asked for, and have no observed coordinate."""
         tracks = self.tracks
