@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from unimtd_jax.compilation import TracedOnce
+from unimtd_jax.compilation import TracedOnce, hasty_options
 
 TRACES = []
 
@@ -32,3 +32,10 @@ def test_a_function_is_traced_again_only_for_other_statics_or_shapes(cache):
 def test_a_cache_that_cannot_be_written_stops_nothing(cache):
     cache.write_text("A file, where the folder should be")
     assert TracedOnce(scaled, 3)({"x": np.ones((), np.float32)}) == (3,)
+
+
+def test_this_jax_takes_the_hasty_options(cache, monkeypatch):
+    assert not hasty_options()  # The tests have chosen a level of their own.
+    monkeypatch.delenv("XLA_FLAGS")
+    assert hasty_options()
+    assert TracedOnce(scaled, 7)({"x": np.ones((), np.float32)}) == (7,)

@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from absl import flags
 
+from unimtd_jax import threads
 from unimtd_jax.errors import InputError, unknown_name
 
 COMMANDS = {
@@ -34,10 +35,10 @@ _OBJECTS_PER_COLLECTION = 30_000
 
 def run_as_process() -> NoReturn:
     """`main`, with the settings that only the owner of a process may make."""
-    # One heap for NumPy, Arrow and all threads, so that each reuses what the others have freed.
+    # NumPy, Arrow and the threads share few heaps, so that each reuses what the others have freed.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, max(threads.CORES // 2, 1))
     # Importing and tracing make millions of objects, which frequent collections walk in vain.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     status = main()

@@ -252,7 +252,8 @@ def _cells(length: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
     queues = [(0, lane) for lane in range(groups * _LANES)]
     begin, lane = np.zeros((2, len(length)), int)
     for track in np.argsort(-length, kind="stable").tolist():
-        begin[track], lane[track] = time, shortest = queues[0]
+        time, shortest = queues[0]
+        begin[track], lane[track] = time, shortest
         heapq.heapreplace(queues, (time + int(length[track]), shortest))
     group, lane = np.divmod(lane, _LANES)
     frames = np.zeros(groups, int)
