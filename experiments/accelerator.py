@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -19,7 +20,7 @@ from absl import app, flags
 
 import unimtd_jax
 from experiments import runs, timing
-from experiments.speed.device import device
+from experiments.speed import device
 from unimtd_jax import files
 from unimtd_jax.data import simulate
 from unimtd_jax.evaluation import report
@@ -61,13 +62,20 @@ def main(_: list[str]) -> str | None:
     if ANSWERS.value:
         files.write_arrays(Path(ANSWERS.value), answers())
         return None
+    kind = jax.devices()[0].device_kind  # This starts JAX, before any thread does.
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         command = [sys.executable, "-m", __spec__.name, f"--answers={folder / 'cpu.npz'}"]
-        with subprocess.Popen(command, env=os.environ | {"JAX_PLATFORMS": "cpu"}):
-            ours, last = answers(), trained(folder / "run")
+        # Nearly all of the time goes on compiling, which threads can share.
+        with (
+            subprocess.Popen(command, env=os.environ | {"JAX_PLATFORMS": "cpu"}),
+            ThreadPoolExecutor() as pool,
+        ):
+            jobs = pool.submit(answers), pool.submit(device.compiled)
+            last = trained(folder / "run")
+            ours, works = (job.result() for job in jobs)
         on_cpu = files.read_arrays(folder / "cpu.npz")
-        timings = timing.table(device(folder))
+    timings = timing.table(device.timed(works))
 
     def size(vectors: np.ndarray) -> float:
         return float(np.linalg.norm(vectors, axis=-1).mean())
@@ -75,7 +83,7 @@ def main(_: list[str]) -> str | None:
     rows = {name: {"share": size(ours[name] - cpu) / size(cpu)} for name, cpu in on_cpu.items()}
     runs.publish(
         "accelerator",
-        f"# On {jax.devices()[0].device_kind}",
+        f"# On {kind}, with JAX {jax.__version__}",
         report.table(rows, {"share": "distance from the CPU's answer, over its error"}),
         f"In bfloat16 and resumed halfway, {last['step']} steps of `tiny` validate at "
         f"{last['score']:.3f} m, and interpolation at {last['anchor_score']:.3f} m.",

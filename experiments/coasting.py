@@ -30,7 +30,7 @@ from unimtd_jax.inference.filtering import Filter
 from unimtd_jax.inference.posterior import planes
 from unimtd_jax.io.options import ReadOptions
 from unimtd_jax.tracks import BALL, Tracks, count_within, ranges
-from unimtd_jax.training.step import make_optimiser
+from unimtd_jax.training.optimiser import make_optimiser
 
 TRAINING = Config(steps=5000, batch_size=256, learning_rate=2e-3, weight_decay=0.5)
 _ASKED = 6  # Rows of each gap that are scored.

@@ -15,6 +15,7 @@ from unimtd_jax.cli.main import main as unimtd
 from unimtd_jax.data.corpus import Corpus
 
 WORKDIR = flags.DEFINE_string("workdir", "runs/general", "The training folder.")
+FLAGS = flags.DEFINE_string("flags", str(Path(__file__).with_suffix(".flags")), "The flag file.")
 
 # Each source's odds. None states non-commercial terms, and none is a test or validation case.
 SOURCES = {
@@ -88,7 +89,7 @@ def train(
 
 
 def main(_: list[str]) -> int:
-    return train(Path(__file__).with_suffix(".flags"), Path(WORKDIR.value), SOURCES, SIMULATED)
+    return train(Path(FLAGS.value), Path(WORKDIR.value), SOURCES, SIMULATED)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
 from tqdm import tqdm
 
+from unimtd_jax import threads
 from unimtd_jax.config import Config
 from unimtd_jax.data.augment import augment_guided
 from unimtd_jax.data.dataset import Clip
@@ -32,19 +33,23 @@ def guided_scenes(
     clips: Sequence[Clip], config: Config, slots: int, recordings: int
 ) -> Batch | None:
     """Windows just as inference cuts them, from gappy recordings; None if the clips give none."""
-    rng, found = np.random.default_rng(0), []
     odds = np.cumsum([clip.odds * len(clip.starts) for clip in clips])
     # Evenly spread, so that every source has its share even of a few recordings.
     firsts = np.searchsorted(odds, (np.arange(recordings) + 0.5) / recordings * odds[-1])
-    for first in tqdm(firsts, desc="guides", unit="recording", delay=3, leave=False):
-        source = (clips[first].odds, clips[first].fps)
+
+    def from_recording(index: int) -> Batch | None:
+        rng, first = np.random.default_rng(index), clips[firsts[index]]
         alike = itertools.takewhile(
-            lambda clip, source=source: (clip.odds, clip.fps) == source,  # type: ignore[misc]
-            clips[first:],
+            lambda clip: (clip.odds, clip.fps) == (first.odds, first.fps), clips[firsts[index] :]
         )
         tracks, hidden = gappy_recording(list(alike), rng)
         if (hidden & tracks.observed).any() and (~hidden & tracks.observed).any():
-            found.append(scenes_of(tracks, hidden, config.model.window, slots, rng))
+            return scenes_of(tracks, hidden, config.model.window, slots, rng)
+        return None
+
+    batches = threads.in_order(from_recording, range(recordings))
+    bar = tqdm(batches, "guides", recordings, unit="recording", delay=3, leave=False)
+    found = [batch for batch in bar if batch]
     return jax.tree.map(lambda *each: np.concatenate(each), *found) if found else None
 
 

@@ -1,4 +1,4 @@
-"""The optimiser, and training steps as one jitted program over the mesh."""
+"""Training steps, as one jitted program over the mesh."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,18 +13,9 @@ from jaxtyping import Array, Int
 
 from unimtd_jax import mesh as meshes
 from unimtd_jax.compilation import hasty_options
-from unimtd_jax.config import Config
+from unimtd_jax.training.optimiser import make_optimiser
 from unimtd_jax.training.task import Metrics, Params, Task
 
-# The rate rises over a tenth of the steps, up to this many.
-_MOST_WARMUP_STEPS = 100
-# It falls over this last share of the steps, to this share of its peak.
-_DECAY_SHARE, _FINAL_RATE = 0.7, 0.01
-# A narrower matrix has too few directions for Muon to even out, and is left to Adam.
-_LEAST_MUON_SIDE = 16
-# The size of Adam's updates, so that one learning rate serves both.
-_MUON_RMS = 0.2
-_ADAM_B2, _MOST_GRADIENT_NORM = 0.99, 5.0
 # Early on, the moving average spans about one step in this many, so it forgets the first weights.
 _AVERAGING_WARMUP = 20
 
@@ -35,36 +26,6 @@ class TrainState(NamedTuple):
     params: Params
     average: Params
     optimiser: optax.OptState
-
-
-def make_optimiser(config: Config) -> optax.GradientTransformation:
-    """Muon for the hidden layers' matrices and Adam for the rest, with a long linear decay."""
-    warmup = min(_MOST_WARMUP_STEPS, config.steps // 10 + 1)
-
-    def rate(step: Any) -> Array:
-        decay = jnp.clip((1 - step / config.steps) / _DECAY_SHARE, _FINAL_RATE, 1)
-        return config.learning_rate * jnp.minimum((step + 1) / warmup, decay)
-
-    def matrices(params: Params) -> Any:
-        def choose(path: Any, leaf: Array) -> optax.contrib.MuonDimensionNumbers | None:
-            name = jax.tree_util.keystr(path)
-            hidden = "kernel" in name and not any(part in name for part in ("head", "scorer"))
-            return (
-                optax.contrib.MuonDimensionNumbers()
-                if hidden and min(leaf.shape) >= _LEAST_MUON_SIDE
-                else None
-            )
-
-        return jax.tree_util.tree_map_with_path(choose, params)
-
-    muon = optax.contrib.muon(
-        rate,
-        weight_decay=config.weight_decay,
-        adam_b2=_ADAM_B2,
-        muon_weight_dimension_numbers=matrices,
-        consistent_rms=_MUON_RMS,
-    )
-    return optax.chain(optax.clip_by_global_norm(_MOST_GRADIENT_NORM), muon)
 
 
 class Stepper:
