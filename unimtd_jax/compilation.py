@@ -24,9 +24,10 @@ def use_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
-def hasty_options() -> dict[str, Any]:
+def hasty_options(platform: str | None = None) -> dict[str, Any]:
     """On a CPU, these halve the time to compile, and the program runs as fast."""
-    if jax.default_backend() != "cpu" or "optimization_level" in os.environ.get("XLA_FLAGS", ""):
+    on_cpu = (platform or jax.default_backend()) == "cpu"
+    if not on_cpu or "optimization_level" in os.environ.get("XLA_FLAGS", ""):
         return {}
     options: dict[str, Any] = {"xla_backend_optimization_level": 1}
     if jax.__version_info__ >= (0, 10):
@@ -38,11 +39,14 @@ class TracedOnce:
     """Like `jax.jit` on one device. JAX's cache skips only compiling, and this skips tracing too.
 
     `function` takes the `static` values, then pytrees of arrays, and then any static keywords. It
-    returns a flat tuple of arrays. The `repr` of static values must tell them apart.
+    returns a flat tuple of arrays. The `repr` of static values must tell them apart. With a
+    `platform`, an argument must lie on one of its devices.
     """
 
-    def __init__(self, function: Callable[..., tuple], *static: Any) -> None:
-        self._function = functools.partial(function, *static)
+    def __init__(
+        self, function: Callable[..., tuple], *static: Any, platform: str | None = None
+    ) -> None:
+        self._function, self._platform = functools.partial(function, *static), platform
         self._name = f"{function.__module__}.{function.__name__}{static}"
         self._programs: dict[Any, Callable[..., tuple]] = {}
         self._lock = threading.Lock()
@@ -58,14 +62,15 @@ class TracedOnce:
         with self._lock:
             if signature not in self._programs:
                 lowered = jax.jit(self._traced(signature, leaves).call).lower(*leaves)
-                self._programs[signature] = lowered.compile(hasty_options())
+                self._programs[signature] = lowered.compile(hasty_options(self._platform))
         return self._programs[signature]
 
     def _traced(self, signature: tuple, leaves: list[Any]) -> jax.export.Exported:
         settings, path = jax.config.values, None
         folder = settings["jax_compilation_cache_dir"]
+        platform = self._platform or jax.export.default_export_platform()
         if folder and settings["jax_enable_compilation_cache"] and "://" not in folder:
-            key = repr((self._name, signature, _code_version(), jax.default_backend(), settings))
+            key = repr((self._name, signature, _code_version(), platform, settings))
             path = Path(folder, f"traced-{hashlib.sha256(key.encode()).hexdigest()}")
             with contextlib.suppress(OSError):
                 return jax.export.deserialize(bytearray(path.read_bytes()))
@@ -75,7 +80,7 @@ class TracedOnce:
             return tuple(self._function(*jax.tree.unflatten(structure, leaves), **dict(static)))
 
         shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
-        traced = jax.export.export(jax.jit(flat))(*shapes)
+        traced = jax.export.export(jax.jit(flat), platforms=[platform])(*shapes)
         if path:
             with contextlib.suppress(InputError), files.atomic(path) as scratch:  # Not writable.
                 scratch.write_bytes(traced.serialize())

@@ -71,6 +71,11 @@ def by_weight(mesh: Mesh, tree: Any) -> Any:
     return jax.tree_util.tree_map_with_path(place, tree)
 
 
+def on_cpu(tree: Any) -> Any:
+    """A program that takes these runs on the CPU, even beside an accelerator."""
+    return jax.device_put(tree, jax.local_devices(backend="cpu")[0])
+
+
 def put(tree: Any, shardings: Any) -> Any:
     """Host arrays, which every host holds whole, to the devices."""
 

@@ -29,6 +29,7 @@ from unimtd_jax.filter.coasting import (
 from unimtd_jax.filter.cycle import HORIZON
 from unimtd_jax.inference.packing import in_blocks, pack, unpack
 from unimtd_jax.inference.posterior import Posterior
+from unimtd_jax.mesh import on_cpu
 
 WEIGHTS = Path(__file__).with_name("coasting.npz")
 # The fields of a sighting. Time is complex only so that one array holds them all.
@@ -168,14 +169,14 @@ def unpack_gaps(packed: Any) -> Gaps:
 
 
 class Coaster:
-    """The shipped coasting model, for every filter. It runs on `device`, or the default one."""
+    """The shipped coasting model, for every filter. `live` starts later, but answers sooner."""
 
     def __init__(
-        self, plan_sizes: tuple[int, ...], sizes: tuple[int, ...], device: Any = None
+        self, plan_sizes: tuple[int, ...], sizes: tuple[int, ...], live: bool = False
     ) -> None:
-        self._variables = jax.device_put(shipped_variables(), device)
+        self._variables = on_cpu(shipped_variables())
         self._plan_sizes, self._sizes = plan_sizes, sizes
-        programs: tuple[Any, Any] = _TRACED_ONCE if device is None else _JITTED
+        programs: tuple[Any, Any] = _JITTED if live else _TRACED_ONCE
         self._plan, self._follow = programs
 
     def plan(self, gaps: Float[np.ndarray, "gaps columns"]) -> Float[np.ndarray, "gaps plan"]:
@@ -217,7 +218,7 @@ def _follow(variables: Any, plans: Array, news: Array) -> tuple[Array]:
 
 
 _JITTED = jax.jit(_plan), jax.jit(_follow)
-_TRACED_ONCE = TracedOnce(_plan), TracedOnce(_follow)
+_TRACED_ONCE = TracedOnce(_plan, platform="cpu"), TracedOnce(_follow, platform="cpu")
 
 
 def _inverse(axis: np.ndarray) -> np.ndarray:

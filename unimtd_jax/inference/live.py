@@ -14,6 +14,7 @@ from unimtd_jax.inference import coasting
 from unimtd_jax.inference.coasting import POSITION, TIME, Anchors, Coaster
 from unimtd_jax.inference.packing import in_blocks, pack, unpack
 from unimtd_jax.inference.posterior import COLUMNS, Posterior
+from unimtd_jax.mesh import on_cpu
 
 Slots = Int[np.ndarray, " tracks"]
 
@@ -48,9 +49,8 @@ class LivePlane:
     """Runs on the CPU: one frame is too little work to be worth a trip to an accelerator."""
 
     def __init__(self, module: cycle.Cycle, variables: Any) -> None:
-        cpu = jax.local_devices(backend="cpu")[0]
-        self._step = functools.partial(_step, module, jax.device_put(variables, cpu))
-        self._coaster = Coaster(_PLAN_SIZES, _FOLLOW_SIZES, cpu)
+        self._step = functools.partial(_step, module, on_cpu(variables))
+        self._coaster = Coaster(_PLAN_SIZES, _FOLLOW_SIZES, live=True)
         self.in_seconds = False
         self._crowd, self._crowd_time = np.zeros(2, complex), 0.0  # Its drift and its centre.
         columns = jax.eval_shape(pack, cycle.blank_state(module.config, 1)).shape[1]

@@ -1,7 +1,8 @@
 """Whole recordings through the filter, with the answers that a stream would have had.
 
 The cycle takes many tracks side by side, and the coasting model many gaps. Each look-up is of the
-latest row at or before a time, which keeps the answers causal.
+latest row at or before a time, which keeps the answers causal. It all runs on the CPU, as
+the steps of a track must follow one another, and each is too small for an accelerator.
 """
 
 import functools
@@ -22,6 +23,7 @@ from unimtd_jax.filter.coasting import LAGS
 from unimtd_jax.inference import coasting
 from unimtd_jax.inference.coasting import Anchors, Coaster
 from unimtd_jax.inference.posterior import COLUMNS, Posterior
+from unimtd_jax.mesh import on_cpu
 from unimtd_jax.tracks import Tracks, count_within, ranges
 
 # One shape for every file: another would round otherwise, and so let later rows move an answer.
@@ -211,7 +213,7 @@ def _run_in_lanes(
     intervals = lay_out(cell, interval.astype(np.float32), 0)
     fresh = lay_out(cell[np.cumsum(length) - length], np.ones(len(length), bool), False)
     seconds = np.full(shape[1:], in_seconds)
-    variables, blank = jax.device_put((variables, cycle.blank_state(module.config, _LANES)))
+    variables, blank = on_cpu((variables, cycle.blank_state(module.config, _LANES)))
     outputs, scan = np.empty((*shape, COLUMNS), np.float32), _scanner(module)
     states = [tuple(blank)] * groups
 
@@ -233,7 +235,7 @@ def _run_in_lanes(
 
 @functools.cache
 def _scanner(module: cycle.Cycle) -> TracedOnce:
-    return TracedOnce(_scan, module)
+    return TracedOnce(_scan, module, platform="cpu")
 
 
 def _scan(
