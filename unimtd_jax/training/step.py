@@ -57,7 +57,7 @@ class Stepper:
 
     def _new_state(self) -> TrainState:
         # This runs once, and takes far longer to optimise than to run.
-        hasty = {"xla_backend_optimization_level": 0}
+        hasty = hasty_options() | {"xla_backend_optimization_level": 0}
         program = jax.jit(
             self._traced_first_state, out_shardings=self.shardings, compiler_options=hasty
         )
