@@ -1,5 +1,4 @@
 import gc
-import importlib.metadata
 import importlib.util
 import os
 import sys
@@ -12,8 +11,6 @@ import pytest
 # Tests compile far more than they compute. Subprocesses inherit these settings.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
-if importlib.metadata.version("jaxlib").startswith("0.10."):  # Later ones abort on this flag.
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault(
     "JAX_COMPILATION_CACHE_DIR", f"{tempfile.gettempdir()}/unimtd-tests-{os.getuid()}"
 )

@@ -4,10 +4,6 @@ import collections
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # More would queue for Python's lock, each with a batch in memory.
@@ -15,7 +11,7 @@ THREADS = min(CORES, 8)
 _WAITING = 2
 
 
-def in_order(
+def in_order[Item, Answer](
     work: Callable[[Item], Answer], items: Iterable[Item], threads: int = THREADS
 ) -> Iterator[Answer]:
     """Like `map`. It keeps only a few items ahead of its caller, which bounds the memory."""
@@ -29,6 +25,6 @@ def in_order(
             yield running.popleft().result()
 
 
-def each(work: Callable[[Item], None], items: Iterable[Item]) -> None:
+def each[Item](work: Callable[[Item], None], items: Iterable[Item]) -> None:
     """For work that writes its own part of an array."""
     collections.deque(in_order(work, items), maxlen=0)
