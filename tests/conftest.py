@@ -1,22 +1,31 @@
 import gc
+import importlib.metadata
 import importlib.util
 import os
 import sys
 import tempfile
 from pathlib import Path
 
-import jaxtyping
+import jaxtyping._import_hook
 import pytest
 
 # Tests compile far more than they compute. Subprocesses inherit these settings.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
+if not importlib.metadata.version("jaxlib").startswith("0.7."):  # Colab's aborts on this flag.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_opt_preset=CPU_OPT_PRESET_FAST_COMPILE"
 os.environ.setdefault(
     "JAX_COMPILATION_CACHE_DIR", f"{tempfile.gettempdir()}/unimtd-tests-{os.getuid()}"
 )
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 gc.set_threshold(30_000)  # As the command does. Tracing is much faster so.
 
+# The import hook of jaxtyping 0.3.11 has two signatures that Python 3.15's importlib has changed.
+_hook, _to_code = jaxtyping._import_hook, jaxtyping._import_hook._JaxtypingLoader.source_to_code
+_hook._JaxtypingLoader.source_to_code = lambda self, data, path, *_: _to_code(self, data, path)
+_hook.cache_from_source = lambda path, *_, optimization: importlib.util.cache_from_source(
+    path, optimization=optimization
+)
 # The model's shape annotations are checked at every call.
 jaxtyping.install_import_hook("unimtd_jax.model", "beartype.beartype")
 

@@ -82,11 +82,6 @@ class _DrainingLoop(asyncio.SelectorEventLoop):
             raise
 
 
-class _DrainingPolicy(asyncio.DefaultEventLoopPolicy):
-    def new_event_loop(self) -> asyncio.AbstractEventLoop:
-        return _DrainingLoop()
-
-
 @contextlib.contextmanager
 def _to_the_end() -> Iterator[None]:
     """Waits for all that Orbax has begun, and leaves its exception as the only report of a failure.
@@ -94,8 +89,9 @@ def _to_the_end() -> Iterator[None]:
     On its own, Orbax raises at the first write or read that fails, and closes its event loop. The
     others then go on writing in the background, and each prints a traceback whenever it ends.
     """
-    policy = asyncio.get_event_loop_policy()
-    asyncio.set_event_loop_policy(_DrainingPolicy())
+    # Orbax takes no loop from its caller, and asyncio's policies are deprecated.
+    usual_loop = asyncio.new_event_loop
+    asyncio.new_event_loop = asyncio.events.new_event_loop = _DrainingLoop
     logging.disable(logging.ERROR)
     try:
         yield
@@ -104,7 +100,7 @@ def _to_the_end() -> Iterator[None]:
             if type(thread).__module__.startswith("orbax."):
                 thread.join()
         logging.disable(logging.NOTSET)
-        asyncio.set_event_loop_policy(policy)
+        asyncio.new_event_loop = asyncio.events.new_event_loop = usual_loop
 
 
 def _by_path(state: TrainState) -> dict[str, Any]:
