@@ -39,7 +39,13 @@ def pytest_sessionstart():
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that the workers finish together."""
-    slowest = ("test_scale.py", "test_faults.py", "test_manual.py", "test_loop.py")
+    slowest = (
+        "test_scale.py",
+        "test_manual.py",
+        "test_faults.py",
+        "test_loop.py",
+        "test_stored.py",
+    )
     items.sort(key=lambda item: (*slowest, item.path.name).index(item.path.name))
 
 

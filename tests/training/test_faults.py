@@ -13,6 +13,8 @@ import pytest
 from tests.helpers import MICRO_FILTER, as_flags, assert_same_weights, finish, launch
 from unimtd_jax.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 STEPS = 240
 
 

@@ -12,6 +12,8 @@ from unimtd_jax import weights
 from unimtd_jax.cli.main import main
 from unimtd_jax.data import simulate
 
+pytestmark = pytest.mark.slow
+
 
 def command(corpus, workdir, *more):
     return [

@@ -26,13 +26,19 @@ from unimtd_jax.inference.sampler import Sampler
 from unimtd_jax.training.completion import CompletionTask
 from unimtd_jax.training.step import Stepper
 
-# The batch divides by no device count, and the corpus takes two turns on the device.
+pytestmark = pytest.mark.slow
+
+# The batch divides by no device count, and the corpus takes two turns on the device. It is compiled
+# five times, so it has one block and no twin. The test of exchanges shards the whole model.
 UNEVEN = MICRO | {
     "batch_size": 11,
     "accumulate": 2,
     "steps": 4,
     "scenes.device_megabytes": 0.1,
     "model.remat": True,
+    "model.blocks": 1,
+    "loss.alignment": 0,
+    "scenes.masks": "1,0,0,0,1,0,0",
 }
 
 
