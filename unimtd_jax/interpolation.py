@@ -41,15 +41,18 @@ def pchip(tracks: Tracks) -> Positions:
     knots, span, slope, joined = _segments(tracks)
     if len(knots) < 3:
         return linear(tracks)
-    # For each knot, the two segments before it and the two after.
-    spans, slopes, exists = (
-        [padded[shift : shift + len(knots)] for shift in range(4)]
-        for padded in (
-            np.pad(span, 2, constant_values=1)[:, None],
-            np.pad(slope, ((2, 2), (0, 0))),
-            np.pad(joined, 2)[:, None],
-        )
+    # Only the knots beside a gap need a velocity. For each, the two segments before and after it.
+    edges = np.flatnonzero(
+        (np.diff(knots, prepend=-1) > 1) | (np.diff(knots, append=len(tracks.time)) > 1)
     )
+    segments = [edges + shift for shift in (-2, -1, 0, 1)]
+    spans = [span.take(each, mode="clip")[:, None] for each in segments]
+    slopes = [slope.take(each, 0, mode="clip") for each in segments]
+    exists = [
+        (joined.take(each, mode="clip") & (each >= 0) & (each < len(span)))[:, None]
+        for each in segments
+    ]
+    slopes = [each * there for each, there in zip(slopes, exists, strict=True)]
     early, late = 2 * spans[2] + spans[1], spans[2] + 2 * spans[1]
     product = slopes[1] * slopes[2]
     inner = np.divide(
@@ -65,7 +68,7 @@ def pchip(tracks: Tracks) -> Positions:
         return np.sign(own) * np.clip((own + turn) * np.sign(own), 0, 3 * np.abs(own))
 
     velocity = np.where(exists[1], np.where(exists[2], inner, at_end(1, 0)), at_end(2, 3))
-    return _hermite(tracks, knots, velocity)
+    return _hermite(tracks, knots[edges], velocity)
 
 
 def _segments(tracks: Tracks) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

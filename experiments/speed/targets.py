@@ -1,7 +1,7 @@
 """The headline ratios: beside pandas on a whole match, and beside another checkout."""
 
+import functools
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 from absl import flags
 
 from experiments.speed import peers, workloads
@@ -25,10 +26,16 @@ def targets(folder: Path) -> Iterator[Row]:
     yield "work", "this project", "beside", "ratio"
     for name, frames in (("small", 20 * workloads.FPS), ("match", MINUTES.value * 1500)):
         workloads.long_table(workloads.match(frames)).to_csv(folder / f"{name}.csv", index=False)
-    theirs, memory = process(folder, "-c", peers.PANDAS)
+    works = {"pandas": functools.partial(process, folder, "-c", peers.PANDAS)}
     for name in ("complete", "filter"):
         command(folder, f"{name} small.csv --out=out.csv --fps=25")  # Fills the compilation cache.
-        ours, peak = command(folder, f"{name} match.csv --out=out.csv --fps=25")
+        line = f"{name} match.csv --out=out.csv --fps=25"
+        works[name] = functools.partial(command, folder, line)
+    # In turns, and the least time counts, as other load on a machine only ever adds to it.
+    turns = np.array([[work() for work in works.values()] for _ in range(_REPEATS)])
+    costs = dict(zip(works, np.c_[turns[..., 0].min(0), turns[..., 1].max(0)], strict=True))
+    theirs, memory = costs.pop("pandas")
+    for name, (ours, peak) in costs.items():
         yield (
             f"`{name}` on a whole match",
             f"{ours:.1f} s, {peak:.2f} GB",
@@ -54,7 +61,7 @@ def _small_complete(path: Path, checkout: Path) -> dict[str, float]:
         )
     return {
         "a small `complete`, on first use, s": first,
-        "a small `complete` again, s": statistics.median(later),
+        "a small `complete` again, s": min(later),
     }
 
 
@@ -78,7 +85,5 @@ def _training(checkout: Path) -> dict[str, float]:
             run.kill()
     return {
         f"`train`'s first {_STEPS_PER_LINE} steps, on first use, s": first,
-        "training, scenes/s": statistics.median(
-            json.loads(each)["scenes_per_second"] for each in lines[1:]
-        ),
+        "training, scenes/s": max(json.loads(each)["scenes_per_second"] for each in lines[1:]),
     }

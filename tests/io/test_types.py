@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from tests.io.lines import by_lines, walkers, without
 from unimtd_jax import io
+from unimtd_jax.io import cells
 from unimtd_jax.io.options import ReadOptions
 
 WHOLE = walkers(6)
@@ -191,3 +192,10 @@ def test_compressed_tables_are_read(tmp_path, suffix):
     pd.testing.assert_frame_equal(
         pd.read_csv(completed(path, ".csv.gz"))[list(WHOLE)], WHOLE, check_dtype=False
     )
+
+
+def test_new_text_lands_in_its_own_rows_across_batches(monkeypatch):
+    monkeypatch.setattr(cells, "_TEXT_BATCH_ROWS", 3)
+    column = cells.series(pa.chunked_array([list("abcd"), list("efghij")], cells.TEXT))
+    found = cells.put(column, np.array([0, 2, 3, 9]), np.array([0.5, 2.5, 3.5, 9.5]), ",")
+    assert found.tolist() == ["0,5", "b", "2,5", "3,5", *"efghi", "9,5"]

@@ -36,6 +36,7 @@ def gather(
     If `gaps` are trials, `every_gap` has the real ones too, as companions need those filled.
     """
     rows, smoothers = gaps.rows, smooth.smoothers(tracks, gaps, kernel)
+    cubic = interpolation.pchip(tracks)[rows] if "pchip" in heard else None  # While memory is free.
     every_smoother = smoothers if every_gap is None else smooth.smoothers(tracks, every_gap, kernel)
     filled, unexplained = interpolation.linear(tracks), np.ones(len(gaps.track))
     line = filled[rows]
@@ -49,8 +50,8 @@ def gather(
 
     bends[:, OPINIONS.index("linear")] = line - filled[rows]
     bends[open_ends, OPINIONS.index("velocity")] = ahead - filled[rows[open_ends]]
-    if "pchip" in heard:
-        bends[:, OPINIONS.index("pchip")] = interpolation.pchip(tracks)[rows] - filled[rows]
+    if cubic is not None:
+        bends[:, OPINIONS.index("pchip")] = cubic - filled[rows]
     if any(kind in heard for kind in precedents.KINDS):
         bends[:, of(*precedents.KINDS)] = precedents.precedents(tracks, gaps, smoothers, filled)
     if any(kind in heard for kind in companions.KINDS):

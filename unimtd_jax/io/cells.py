@@ -11,11 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from unimtd_jax import threads
 from unimtd_jax.errors import InputError
 
 TEXT = pa.large_string()
 BLANK_WORDS = ("na", "nan", "null", "none")
 BLANKS = ("", "-nan", "n/a", "#n/a", "<na>", "nat", "-", "--", "?", "\\n", *BLANK_WORDS)
+_TEXT_BATCH_ROWS = 2**17
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
 _WHOLE = re.compile(r"(-?\d+)[.,]0*")
 _SCIENTIFIC = re.compile(r"-?\d\.\d+e[+-]?\d\d?", re.IGNORECASE)
@@ -200,18 +202,27 @@ def put(column: pd.Series, rows: np.ndarray, new: Any, decimal: str) -> pd.Serie
     """`column` with `new` values at the rising positions `rows`. Its type widens if it must."""
     if not len(rows):
         return column
-    old = arrow(column)
-    new = _fitted(pa.chunked_array([pa.array(new)]), old.type, decimal)
+    old, new = arrow(column), pa.chunked_array([pa.array(new)])
     if column.dtype == object:
         column = column.copy()
-        column.iloc[rows] = np.array(new.to_pylist(), object)
+        column.iloc[rows] = np.array(_fitted(new, old.type, decimal).to_pylist(), object)
         return column
-    source = np.arange(len(old))
-    source[rows] = np.arange(len(old), len(old) + len(rows))
-    merged = pa.chunked_array([*old.cast(new.type, safe=False).chunks, *new.chunks]).take(source)
+    # Text is slow to spell and large, so it goes in batches. Other types must widen as a whole.
+    size = _TEXT_BATCH_ROWS if is_text(old) else len(old)
+
+    def merge(first: int) -> pa.ChunkedArray:
+        begin, end = np.searchsorted(rows, [first, first + size])
+        kept, fitted = old.slice(first, size), _fitted(new[begin:end], old.type, decimal)
+        source = np.arange(len(kept))
+        source[rows[begin:end] - first] = len(kept) + np.arange(end - begin)
+        chunks = [*kept.cast(fitted.type, safe=False).chunks, *fitted.chunks]
+        return pa.chunked_array(chunks, fitted.type).take(source)
+
+    batches = threads.in_order(merge, range(0, len(old), size))
+    merged = pa.chunked_array([chunk for batch in batches for chunk in batch.chunks])
     if isinstance(column.dtype, pd.ArrowDtype):
         return series(merged, column.index)
-    if new.type == old.type and hasattr(column.dtype, "__from_arrow__"):
+    if merged.type == old.type and hasattr(column.dtype, "__from_arrow__"):
         return pd.Series(column.dtype.__from_arrow__(merged), column.index)
     return merged.to_pandas().set_axis(column.index)
 
