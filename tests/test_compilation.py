@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 
+from tests.helpers import finish, launch
 from unimtd_jax.compilation import TracedOnce, hasty_options
 
 TRACES = []
@@ -27,6 +28,20 @@ def test_a_function_is_traced_again_only_for_other_statics_or_shapes(cache):
         (found,) = TracedOnce(scaled, factor)({"x": np.ones(size, np.float32)})
         np.testing.assert_array_equal(found, np.full(size, factor))
     assert TRACES == [2, 5, 2]
+
+
+def test_a_second_run_finds_the_program_that_the_first_compiled(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    code = (
+        "import jax; from unimtd_jax.compilation import TracedOnce; from unimtd_jax import mesh\n"
+        "def doubled(x): return (2 * x,)\n"
+        "TracedOnce(doubled)(mesh.on_cpu(jax.numpy.ones(3)))"
+    )
+    finish(launch("-c", code))
+    first = set(tmp_path.iterdir())
+    finish(launch("-c", code))
+    assert set(tmp_path.iterdir()) == first and any("jit_call" in each.name for each in first)
 
 
 def test_a_cache_that_cannot_be_written_stops_nothing(cache):

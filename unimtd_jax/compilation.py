@@ -80,11 +80,12 @@ class TracedOnce:
             return tuple(self._function(*jax.tree.unflatten(structure, leaves), **dict(static)))
 
         shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
-        traced = jax.export.export(jax.jit(flat), platforms=[platform])(*shapes)
+        stored = jax.export.export(jax.jit(flat), platforms=[platform])(*shapes).serialize()
         if path:
             with contextlib.suppress(InputError), files.atomic(path) as scratch:  # Not writable.
-                scratch.write_bytes(traced.serialize())
-        return traced
+                scratch.write_bytes(stored)
+        # As later runs will read it. The original lowers otherwise, and they would compile again.
+        return jax.export.deserialize(stored)
 
 
 @functools.cache
