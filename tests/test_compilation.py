@@ -34,9 +34,8 @@ def test_a_second_run_finds_the_program_that_the_first_compiled(tmp_path, monkey
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     code = (
-        "import jax; from unimtd_jax.compilation import TracedOnce; from unimtd_jax import mesh\n"
-        "def doubled(x): return (2 * x,)\n"
-        "TracedOnce(doubled)(mesh.on_cpu(jax.numpy.ones(3)))"
+        "import numpy, unimtd_jax; xy = numpy.arange(40.0).reshape(20, 1, 2); xy[9:] = numpy.nan; "
+        "unimtd_jax.load_filter().filter(xy)"
     )
     finish(launch("-c", code))
     first = set(tmp_path.iterdir())
