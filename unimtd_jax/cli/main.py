@@ -37,7 +37,8 @@ def run_as_process() -> NoReturn:
     """`main`, with the settings that only the owner of a process may make."""
     # NumPy, Arrow and the threads share few heaps, so that each reuses what the others have freed.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    if platform.libc_ver()[0] == "glibc":
+    # Training frees little, and its devices would queue for a shared heap.
+    if platform.libc_ver()[0] == "glibc" and sys.argv[1:2] != ["train"]:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, max(threads.CORES // 2, 1))
     # Importing and tracing make millions of objects, which frequent collections walk in vain.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
