@@ -12,7 +12,8 @@ import pytest
 # Tests compile far more than they compute. Subprocesses inherit these settings.
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes"
-if not importlib.metadata.version("jaxlib").startswith("0.7."):  # Colab's aborts on this flag.
+# Where the product uses this preset. JAX itself must not be imported before these settings.
+if tuple(map(int, importlib.metadata.version("jaxlib").split(".")[:2])) >= (0, 10):
     os.environ["XLA_FLAGS"] += " --xla_cpu_opt_preset=CPU_OPT_PRESET_FAST_COMPILE"
 os.environ.setdefault(
     "JAX_COMPILATION_CACHE_DIR", f"{tempfile.gettempdir()}/unimtd-tests-{os.getuid()}"
