@@ -1,6 +1,7 @@
 import types
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,6 +68,17 @@ def test_an_animation_shows_every_track_at_one_instant():
     mixed = table(fast=np.arange(250) / 25, slow=np.arange(10.0), late=5 + np.arange(10.0))
     picture = plot.Picture.of_completion(mixed, seconds=(0, 20))
     np.testing.assert_allclose(np.sort(markers(picture, 2.5)[:, 0]), [2.5, 2.5, np.nan])
+
+
+@pytest.mark.parametrize("settings", [{}, {"figure.autolayout": True}])
+def test_an_animation_keeps_its_layout_whatever_the_settings(settings):
+    picture = plot.Picture.of_completion(table(car=np.arange(2.0)))
+    with matplotlib.rc_context(settings):
+        animation = plot.animate(picture)
+        axes = animation._fig.axes[0]
+        before = axes.get_position().bounds
+        animation.to_jshtml()
+    assert axes.get_position().bounds == before
 
 
 def test_nothing_is_drawn_across_a_long_break():

@@ -54,6 +54,8 @@ def animate(picture: Picture, pitch: AnyPitch = None) -> FuncAnimation:
     times = np.unique(picture.tracks.time)
     _caption(axes, picture, times[0])
     figure.draw_without_rendering()
+    # "none" alone leaves a placeholder, for which Matplotlib would draw each frame twice.
+    figure.set_layout_engine(None)
     figure.set_layout_engine("none")
     shown: list[Artist] = []
 
