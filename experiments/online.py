@@ -13,6 +13,7 @@ import unimtd_jax
 from experiments import coasting, general
 
 flags.FLAGS.set_default("workdir", "runs/online")
+flags.FLAGS.set_default("flags", str(Path(__file__).with_suffix(".flags")))
 
 # Each source's odds. None states non-commercial terms, and none is a test or validation case.
 SOURCES = {
@@ -36,7 +37,7 @@ SIMULATED = {"simulated_traffic": 0.8, "simulated_roads": 1.0}
 
 def main(_: list[str]) -> int:
     workdir = Path(general.WORKDIR.value)
-    status = general.train(Path(__file__).with_suffix(".flags"), workdir, SOURCES, SIMULATED)
+    status = general.train(Path(general.FLAGS.value), workdir, SOURCES, SIMULATED)
     if not status:
         soccer = workdir / "soccer_u.npz"
         coasting.train(unimtd_jax.load_filter(workdir), soccer, workdir / "coasting.npz")
