@@ -32,6 +32,8 @@ _IN_TURN = {
 VARIANTS: dict[str, dict[str, Any]] = {
     "full (4 experts, 3 blocks)": {},
     "12 experts": {"model.experts": 12},
+    "16 experts": {"model.experts": 16},
+    "6 blocks": {"model.blocks": 6},
     **dict(zip(_IN_TURN, itertools.accumulate(_IN_TURN.values(), operator.or_), strict=True)),
     "full, without the anchor": {"model.anchor": False},
     "full, without hypotheses": {"model.hypotheses": 1},
