@@ -17,7 +17,7 @@ from unimtd_jax.evaluation import report
 STEPS = flags.DEFINE_integer("steps", 300, "Steps of fine-tuning `nba` for each row.")
 
 VARIANTS: dict[str, dict[str, Any]] = {
-    **{f"{steps} steps": {"model.cdiff_steps": steps} for steps in (2, 5, 50)},
+    **{f"{steps} steps": {"model.cdiff_steps": steps} for steps in (2, 5, 15, 50, 100)},
     "200 steps from noise": {
         "model.cdiff_steps": 200,
         "model.from_noise": True,
