@@ -2,11 +2,12 @@
 
 import functools
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -44,9 +45,10 @@ def targets(folder: Path) -> Iterator[Row]:
         )
     if not RELEASED.value:
         return
+    checkouts = THIS_CHECKOUT, Path(RELEASED.value)
     both = [
-        _small_complete(folder / "small.csv", checkout) | _training(checkout)
-        for checkout in (THIS_CHECKOUT, Path(RELEASED.value))
+        _small_complete(folder / "small.csv", checkout) | training
+        for checkout, training in zip(checkouts, _training(checkouts), strict=True)
     ]
     for work in both[0]:
         ours, theirs = (each[work] for each in both)
@@ -65,25 +67,36 @@ def _small_complete(path: Path, checkout: Path) -> dict[str, float]:
     }
 
 
-def _training(checkout: Path) -> dict[str, float]:
-    """Of `default`, with nothing compiled. The run is ended once its log has enough lines."""
+def _training(checkouts: Sequence[Path]) -> list[dict[str, float]]:
+    """Of `default`, in turns. In the first, nothing is compiled."""
     with tempfile.TemporaryDirectory() as name:
-        log, started, first = Path(name, "run/log.jsonl"), time.perf_counter(), 0.0
-        line = f"train --data=simulated_sport --workdir=run --log_every={_STEPS_PER_LINE}"
-        with subprocess.Popen(
-            [sys.executable, "-m", "unimtd_jax", *line.split()],
-            cwd=name,
-            env=environment(Path(name), checkout),
-            stderr=subprocess.DEVNULL,
-        ) as run:
-            while len(lines := log.read_text().split("\n")[:-1] if log.exists() else []) < _LINES:
-                if run.poll() is not None:
-                    raise SystemExit(f"`unimtd {line}` failed in {checkout}.")
-                if not lines:
-                    first = time.perf_counter() - started
-                time.sleep(0.05)
-            run.kill()
-    return {
-        f"`train`'s first {_STEPS_PER_LINE} steps, on first use, s": first,
-        "training, scenes/s": max(json.loads(each)["scenes_per_second"] for each in lines[1:]),
-    }
+        folders = [Path(tempfile.mkdtemp(dir=name)) for _ in checkouts]
+        turns = np.array([list(map(_train_briefly, folders, checkouts)) for _ in range(_REPEATS)])
+    return [
+        {
+            f"`train`'s first {_STEPS_PER_LINE} steps, on first use, s": first,
+            "training, scenes/s": rate,
+        }
+        for first, rate in zip(turns[0, :, 0], turns[..., 1].max(0), strict=True)
+    ]
+
+
+def _train_briefly(folder: Path, checkout: Path) -> tuple[float, float]:
+    """The seconds until the log's first line, and the most scenes a second in a later one."""
+    shutil.rmtree(folder / "run", ignore_errors=True)
+    log, started, first = folder / "run/log.jsonl", time.perf_counter(), 0.0
+    line = f"train --data=simulated_sport --workdir=run --log_every={_STEPS_PER_LINE}"
+    with subprocess.Popen(
+        [sys.executable, "-m", "unimtd_jax", *line.split()],
+        cwd=folder,
+        env=environment(folder, checkout),
+        stderr=subprocess.DEVNULL,
+    ) as run:
+        while len(lines := log.read_text().split("\n")[:-1] if log.exists() else []) < _LINES:
+            if run.poll() is not None:
+                raise SystemExit(f"`unimtd {line}` failed in {checkout}.")
+            if not lines:
+                first = time.perf_counter() - started
+            time.sleep(0.05)
+        run.kill()
+    return first, max(json.loads(each)["scenes_per_second"] for each in lines[1:])
