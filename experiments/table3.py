@@ -47,9 +47,7 @@ def trained(variant: str, seed: int) -> Path:
         "steps": STEPS.value,
         "seed": seed,
     }
-    return runs.trained(
-        f"table3/{list(VARIANTS).index(variant)}_{seed}", shared | _SHARED | VARIANTS[variant]
-    )
+    return runs.trained(f"table3/{variant}_{seed}", shared | _SHARED | VARIANTS[variant])
 
 
 def measure(variant: str, seed: int) -> dict[str, float]:
@@ -60,11 +58,11 @@ def measure(variant: str, seed: int) -> dict[str, float]:
 
 def main(_: list[str]) -> None:
     rows = {}
-    for index, variant in enumerate(VARIANTS):
+    for variant in VARIANTS:
         folder = Path(runs.RUNS.value) / "table3"
         repeats = [
             runs.remembered(
-                folder / f"{index}_{seed}_{PRESET.value}_{STEPS.value}.json",
+                folder / f"{variant}_{seed}_{PRESET.value}_{STEPS.value}.json",
                 functools.partial(measure, variant, seed),
             )
             for seed in range(SEEDS.value)
